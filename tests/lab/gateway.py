@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lab import libconfig, network
+from lab.api import Answer, Api, Listener, dial_unix
 from lab.audit import Audit
 from lab.namespace import Namespace
 from lab.pki import Identity, pem
@@ -26,6 +27,10 @@ def assert_no_sanitizer_report(output: str) -> None:
     assert not _SANITIZER_REPORT.search(output), output
 
 
+def _approval(*, widen: bool) -> str:
+    return "?widen=true" if widen else ""
+
+
 class Gateway:
     """One Postern, with its files in `folder`. Change `config` as needed, then `start` it."""
 
@@ -35,6 +40,7 @@ class Gateway:
         self.folder = folder
         self.config_file = folder / "postern.cfg"
         self.audit = Audit(folder / "log/audit.jsonl")
+        self.api = Api(lambda: dial_unix(self.socket_file), self._assert_no_secret)
         self.secrets = {"llm": f"sk-{secrets.token_hex(16)}", "git": f"gh-{secrets.token_hex(16)}"}
         self.env = {"GIT_TOKEN": self.secrets["git"]}
         self.launcher: list[Argument] = []
@@ -62,20 +68,51 @@ class Gateway:
             "sandboxes": [],
         }
 
+    @property
+    def socket_file(self) -> Path:
+        return self.folder / str(self.config["control"]["socket"])
+
+    def listen(self) -> Listener:
+        """Adds `control.listen` to the configuration, with an admin and a reader."""
+        listener = Listener(self.host, self.folder, self._assert_no_secret)
+        self.config["control"].update(listener.settings())
+        return listener
+
     def write_file(self, name: str, text: str) -> None:
         path = self.folder / name
         path.write_bytes(text.encode())
         path.chmod(0o600)
 
     def add_sandbox(self, name: str, seat: network.Seat) -> None:
-        place = {"port": seat.port, "mac": seat.mac, "address": seat.address}
-        self.config["sandboxes"].append({"id": name, **place, "policy": "coding"})
+        """Declares a sandbox in the file."""
+        self.config["sandboxes"].append({"id": name, **seat.place(), "policy": "coding"})
+
+    def put_sandbox(
+        self,
+        name: str,
+        seat: network.Seat | None = None,
+        policy: object = "coding",
+        *,
+        widen: bool = False,
+        **settings: object,
+    ) -> Answer:
+        """Creates or replaces a sandbox through the API. Without a seat it is parked."""
+        definition = {**(seat.place() if seat else {}), "policy": policy, **settings}
+        return self.api.put(f"/v1/sandboxes/{name}{_approval(widen=widen)}", definition)
+
+    def sandbox(self, name: str) -> dict[str, Any]:
+        return self.api.get(f"/v1/sandboxes/{name}").expect(200).json
 
     def configure(self, **policy: object) -> None:
         """Writes the file. Any keywords replace the policy that sandboxes have by default."""
         if policy:
             self.config["policies"]["coding"] = policy
         self.config_file.write_text(libconfig.dumps(self.config))
+
+    def reload(self, *, widen: bool = False, **policy: object) -> Answer:
+        """Writes the file as `configure` does, and asks the running gateway to apply it."""
+        self.configure(**policy)
+        return self.api.post(f"/v1/reload{_approval(widen=widen)}")
 
     def command(self, *arguments: str, env: Mapping[str, str] | None = None) -> Result:
         """Runs a subcommand on the file as last written."""
@@ -118,7 +155,7 @@ class Gateway:
                 log=self.folder / "serve.log",
                 env=self.env,
             )
-        self.daemon.wait_until((self.folder / self.config["control"]["socket"]).exists)
+        self.daemon.wait_until(self.socket_file.exists)
         self.daemon.wait_until(lambda: self.command("status").returncode == 0)
 
     def stop(self) -> None:

@@ -46,6 +46,10 @@ class Seat:
             address=f"192.0.2.{10 + index}",
         )
 
+    def place(self) -> dict[str, str]:
+        """The settings that put a sandbox here."""
+        return {"port": self.port, "mac": self.mac, "address": self.address}
+
 
 class Network:
     """A gateway host and an internet host, to which guests can be added."""

@@ -1,5 +1,6 @@
 """Certificates for origins, good and bad. Keys are made on each run and never kept."""
 
+import ipaddress
 import ssl
 import tempfile
 from collections.abc import Sequence
@@ -64,7 +65,7 @@ class Identity:
         builder = _builder(common_name, key, days, authority=False)
         builder = builder.add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
         if names:
-            alternatives = x509.SubjectAlternativeName([x509.DNSName(name) for name in names])
+            alternatives = x509.SubjectAlternativeName(map(_alternative, names))
             builder = builder.add_extension(alternatives, critical=False)
         return self._sign(builder, key)
 
@@ -84,14 +85,16 @@ class Identity:
     def with_chain(self, chain: Sequence[x509.Certificate]) -> "Identity":
         return Identity(self.key, self.certificate, tuple(chain))
 
-    def write(self, path: Path) -> Path:
-        """Saves the chain and the key in one file, as servers take them."""
-        key = self.key.private_bytes(
+    def key_pem(self) -> str:
+        return self.key.private_bytes(
             serialization.Encoding.PEM,
             serialization.PrivateFormat.PKCS8,
             serialization.NoEncryption(),
-        )
-        path.write_text(pem(self.certificate, *self.chain) + key.decode())
+        ).decode()
+
+    def write(self, path: Path) -> Path:
+        """Saves the chain and the key in one file, as servers take them."""
+        path.write_text(pem(self.certificate, *self.chain) + self.key_pem())
         return path
 
     def server_context(self) -> ssl.SSLContext:
@@ -109,6 +112,13 @@ def new_root(common_name: str, key: Key | None = None, days: Days = CURRENT) -> 
 
 def _name(common_name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+
+
+def _alternative(name: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(name))
+    except ValueError:
+        return x509.DNSName(name)
 
 
 def _builder(common_name: str, key: Key, days: Days, *, authority: bool) -> x509.CertificateBuilder:

@@ -97,6 +97,11 @@ def audit(gateway):
 
 
 @pytest.fixture
+def api(gateway):
+    return gateway.api
+
+
+@pytest.fixture
 def start_peer(network, gateway, root, folder):
     """Runs a script from clients/ as api.example.com, expecting the secret "llm" as a bearer."""
     with ExitStack() as stack:

@@ -1,5 +1,16 @@
 postern_module(cli
-  SOURCES api.c ca.c check.c cli.c demo.c explain.c serve.c status.c
+  SOURCES
+    api.c
+    ca.c
+    check.c
+    cli.c
+    command.c
+    demo.c
+    explain.c
+    help.c
+    options.c
+    serve.c
+    status.c
   USES base rules PkgConfig::jansson
   HIDES ca demo http io relay secrets supervisor)
 

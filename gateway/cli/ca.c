@@ -32,7 +32,7 @@ static json_t *describe(const struct config *config, const char *id, struct erro
     return description;
 }
 
-enum exit_status command_ca_export(const struct invocation *call, struct error *error)
+static enum exit_status run_ca_export(const struct invocation *call, struct error *error)
 {
     json_t *description = describe(call->config, call->arguments[0], error);
     if (!description)
@@ -44,6 +44,15 @@ enum exit_status command_ca_export(const struct invocation *call, struct error *
     json_decref(description);
     return EXIT_YES;
 }
+
+const struct command command_ca_export = {
+    .name = "ca export",
+    .arguments = "ID",
+    .summary = "print a sandbox's CA certificate",
+    .options = OPTIONS(OPTION_JSON),
+    .needs_config = true,
+    .run = run_ca_export,
+};
 
 static json_t *read_description(const char *path, struct error *error)
 {
@@ -85,12 +94,20 @@ static bool read_trust(json_t *description, struct arena *arena, struct trust *t
     return true;
 }
 
-enum exit_status command_ca_install(const struct invocation *call, struct error *error)
+static enum exit_status run_ca_install(const struct invocation *call, struct error *error)
 {
-    const char *source = call->from_path ? call->from_path : call->arguments[0];
-    const char *rootfs = call->arguments[call->from_path ? 0 : 1];
-    json_t *description =
-        call->from_path ? read_description(source, error) : describe(call->config, source, error);
+    const char *from_path = cli_option(call, "from");
+    if (call->argument_count != (from_path ? 1 : 2)) {
+        error_set(error, "give either ID or --from FILE, and then ROOTFS");
+        return EXIT_MISUSE;
+    }
+    const char *source = from_path ? from_path : call->arguments[0];
+    const char *rootfs = call->arguments[call->argument_count - 1];
+    struct config *config = from_path ? NULL : cli_load_config(cli_option(call, "config"), error);
+    json_t *description = from_path ? read_description(source, error)
+                          : config  ? describe(config, source, error)
+                                    : NULL;
+    config_free(config);
     if (!description)
         return EXIT_ERROR;
 
@@ -103,3 +120,12 @@ enum exit_status command_ca_install(const struct invocation *call, struct error 
     json_decref(description);
     return ok ? EXIT_YES : EXIT_ERROR;
 }
+
+const struct command command_ca_install = {
+    .name = "ca install",
+    .arguments = "[ID] ROOTFS",
+    .summary = "make a rootfs folder or ext4 image trust it",
+    .options = OPTIONS(
+        {"from", .value = "FILE", .help = "what `ca export ID --json` printed, in place of ID"}),
+    .run = run_ca_install,
+};

@@ -55,7 +55,7 @@ static void check_surroundings(const struct config *config, struct findings *fin
     buffer_free(&roots);
 }
 
-enum exit_status command_check(const struct invocation *call, struct error *error)
+static enum exit_status run_check(const struct invocation *call, struct error *error)
 {
     (void)error;
     const struct config *config = call->config;
@@ -83,3 +83,11 @@ enum exit_status command_check(const struct invocation *call, struct error *erro
     json_decref(result);
     return EXIT_YES;
 }
+
+const struct command command_check = {
+    .name = "check",
+    .summary = "validate the file, warn of risky grants",
+    .options = OPTIONS(OPTION_JSON),
+    .needs_config = true,
+    .run = run_check,
+};

@@ -11,7 +11,7 @@
 #define SYSTEM_CONFIG   "/etc/postern/postern.cfg"
 #define CONFIG_SIZE_MAX (16 * MIB)
 
-static const char *default_path(struct arena *arena)
+const char *cli_default_config_path(struct arena *arena)
 {
     const char *chosen = getenv("POSTERN_CONFIG");
     if (chosen && *chosen)
@@ -26,7 +26,7 @@ struct config *cli_load_config(const char *path, struct error *error)
     struct arena arena = {0};
     struct buffer text = {0};
     struct config *config = NULL;
-    const char *chosen = path ? path : default_path(&arena);
+    const char *chosen = path ? path : cli_default_config_path(&arena);
 
     if (file_read(chosen, CONFIG_SIZE_MAX, &text, error))
         config = config_parse(chosen, buffer_view(&text), error);

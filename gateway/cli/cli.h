@@ -3,26 +3,19 @@
 
 #include <jansson.h>
 
-#include "rules/config.h"
+#include "cli/command.h"
 
-enum exit_status {
-    EXIT_YES = 0,
-    EXIT_NO = 1,
-    EXIT_ERROR = 2
-};
+extern const struct command command_ca_export;
+extern const struct command command_ca_install;
+extern const struct command command_check;
+extern const struct command command_demo;
+extern const struct command command_explain;
+extern const struct command command_relay;
+extern const struct command command_serve;
+extern const struct command command_status;
 
-struct invocation {
-    const struct config *config; /* NULL for a command that needs none */
-    char **arguments;            /* as many as the command's usage names */
-    bool wants_json;
-    const char *from_path; /* if not NULL, there is no config and no first argument */
-};
-
-/* A command that returns EXIT_ERROR has filled in `error`. */
-typedef enum exit_status command_function(const struct invocation *call, struct error *error);
-
-command_function command_ca_export, command_ca_install, command_check, command_demo,
-    command_explain, command_relay, command_serve, command_status;
+/* The first of the usual places for the configuration. */
+const char *cli_default_config_path(struct arena *arena);
 
 /* Reads `path`, or if that is NULL, the first of the usual places. */
 struct config *cli_load_config(const char *path, struct error *error);

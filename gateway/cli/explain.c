@@ -84,7 +84,7 @@ static void print_facts(json_t *facts)
     json_decref(facts);
 }
 
-enum exit_status command_explain(const struct invocation *call, struct error *error)
+static enum exit_status run_explain(const struct invocation *call, struct error *error)
 {
     struct arena arena = {0};
     struct request request;
@@ -101,3 +101,12 @@ enum exit_status command_explain(const struct invocation *call, struct error *er
     arena_free(&arena);
     return status;
 }
+
+const struct command command_explain = {
+    .name = "explain",
+    .arguments = "ID METHOD URL",
+    .summary = "show how a request would be judged",
+    .options = OPTIONS(OPTION_JSON),
+    .needs_config = true,
+    .run = run_explain,
+};

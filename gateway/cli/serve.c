@@ -3,12 +3,19 @@
 #include "relay/relay.h"
 #include "supervisor/supervisor.h"
 
-enum exit_status command_serve(const struct invocation *call, struct error *error)
+static enum exit_status run_serve(const struct invocation *call, struct error *error)
 {
     return supervisor_run(call->config, error) ? EXIT_YES : EXIT_ERROR;
 }
 
-enum exit_status command_relay(const struct invocation *call, struct error *error)
+const struct command command_serve = {
+    .name = "serve",
+    .summary = "run the gateway in the foreground",
+    .needs_config = true,
+    .run = run_serve,
+};
+
+static enum exit_status run_relay(const struct invocation *call, struct error *error)
 {
     uint64_t workers = 0;
     uint64_t uid = 0;
@@ -21,3 +28,9 @@ enum exit_status command_relay(const struct invocation *call, struct error *erro
     }
     return relay_run((unsigned)workers, (uid_t)uid, (gid_t)gid, error) ? EXIT_YES : EXIT_ERROR;
 }
+
+const struct command command_relay = {
+    .name = "relay",
+    .arguments = "WORKERS UID GID",
+    .run = run_relay,
+};

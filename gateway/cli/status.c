@@ -30,7 +30,7 @@ static void print_status(const json_t *status, bool is_serving)
     }
 }
 
-enum exit_status command_status(const struct invocation *call, struct error *error)
+static enum exit_status run_status(const struct invocation *call, struct error *error)
 {
     bool is_absent = false;
     json_t *status = api_get(call->config->control_socket, "/v1/status", &is_absent, error);
@@ -47,3 +47,11 @@ enum exit_status command_status(const struct invocation *call, struct error *err
     json_decref(status);
     return is_serving ? EXIT_YES : EXIT_NO;
 }
+
+const struct command command_status = {
+    .name = "status",
+    .summary = "say whether it is serving",
+    .options = OPTIONS(OPTION_JSON),
+    .needs_config = true,
+    .run = run_status,
+};

@@ -53,6 +53,14 @@ struct slice arena_copy(struct arena *arena, struct slice bytes)
     return slice_make(copy, bytes.len);
 }
 
+struct slice arena_copy_upper(struct arena *arena, struct slice text)
+{
+    char *copy = arena_alloc(arena, text.len + 1);
+    for (size_t i = 0; i < text.len; i++)
+        copy[i] = ascii_upper(text.data[i]);
+    return slice_make(copy, text.len);
+}
+
 const char *arena_printf(struct arena *arena, const char *format, ...)
 {
     va_list args;

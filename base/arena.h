@@ -17,6 +17,8 @@ __attribute__((returns_nonnull)) void *arena_alloc(struct arena *arena, size_t s
 /* The copy is followed by a NUL, so its `data` also serves as a string. */
 struct slice arena_copy(struct arena *arena, struct slice bytes);
 
+struct slice arena_copy_upper(struct arena *arena, struct slice text);
+
 PRINTF_LIKE(2, 3) const char *arena_printf(struct arena *arena, const char *format, ...);
 
 /* Appends to `*text`, which is empty or lives in this arena. Text that arrives in pieces costs

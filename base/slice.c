@@ -86,3 +86,11 @@ bool slice_to_string(struct slice s, char *out, size_t size)
     out[s.len] = '\0';
     return true;
 }
+
+bool slice_is_among(struct slice word, const char *list)
+{
+    for (struct slice rest = slice_of(list); rest.len;)
+        if (slice_equal(slice_split(&rest, ' '), word))
+            return true;
+    return false;
+}

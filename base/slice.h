@@ -115,6 +115,9 @@ bool slice_is_word(struct slice s, const char *others);
  * With no separator it returns everything and leaves nothing. */
 struct slice slice_split(struct slice *rest, char separator);
 
+/* Whether `word` is in the space-separated `list`. */
+bool slice_is_among(struct slice word, const char *list);
+
 /* Removes `prefix`, if `*s` starts with it in either case. */
 bool slice_strip_prefix(struct slice *s, struct slice prefix);
 

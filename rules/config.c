@@ -10,9 +10,10 @@
  * space. Its holder runs no public service there, and no packet for it leaves the gateway. */
 #define DEFAULT_POOL "28.80.0.0/16"
 
+#define AUDIT_SIZE_MIN (64 * KIB)
+
 enum {
-    DEFAULT_TIMEOUT_MS = 30 * 60 * 1000,
-    SOCKET_PATH_MAX = 107, /* sockaddr_un */
+    DEFAULT_TIMEOUT_MS = 30 * 60 * 1000
 };
 
 static const char *resolve_path(struct config *config, struct slice path)
@@ -24,21 +25,13 @@ static const char *resolve_path(struct config *config, struct slice path)
                         path.data);
 }
 
-static const char *read_path(struct reader *reader, struct config *config, setting s,
+const char *config_read_path(struct reader *reader, struct config *config, setting s,
                              const char *fallback)
 {
     struct slice path = setting_word(reader, s);
     if (slice_starts_with(path, S("~")))
         reader_fail(reader, s, "\"~\" is not expanded; write the whole path");
     return s ? resolve_path(config, path) : fallback;
-}
-
-/* A group with a single optional key. */
-static setting only_member(struct reader *reader, setting root, const char *name, const char *key)
-{
-    setting group = setting_member(root, name);
-    setting_check_group(reader, group, key);
-    return setting_member(group, key);
 }
 
 const char *config_read_link_name(struct reader *reader, setting s, const char *fallback)
@@ -70,8 +63,21 @@ static void read_bridge(struct reader *reader, setting group, struct config *con
     }
 }
 
-static void read_pool(struct reader *reader, setting s, struct config *config)
+static void read_audit(struct reader *reader, setting group, struct config *config)
 {
+    setting_check_group(reader, group, "file max_size");
+    config->audit_file = config_read_path(reader, config, setting_member(group, "file"),
+                                          "/var/log/postern/audit.jsonl");
+    setting max_size = setting_member(group, "max_size");
+    config->audit_max_size = setting_size(reader, max_size);
+    if (max_size && config->audit_max_size < AUDIT_SIZE_MIN)
+        reader_fail(reader, max_size, "\"max_size\" must be at least 64KiB");
+}
+
+static void read_dns(struct reader *reader, setting group, struct config *config)
+{
+    setting_check_group(reader, group, "pool");
+    setting s = setting_member(group, "pool");
     struct slice text = s ? setting_word(reader, s) : S(DEFAULT_POOL);
     struct network *pool = &config->pool;
     if (!network_parse(pool, text) || !address_is_v4(&pool->first) || pool->bits < 96 + 8 ||
@@ -103,11 +109,22 @@ static void read_upstream(struct reader *reader, setting group, struct config *c
                     "\"trust\" cannot be empty; leave it out for the system's roots");
     for (size_t i = 0; i < config->upstream.trust.count; i++)
         config->upstream.trust.items[i] =
-            slice_of(read_path(reader, config, setting_item(trust, i), NULL));
+            slice_of(config_read_path(reader, config, setting_item(trust, i), NULL));
 
     config->upstream.networks = setting_networks(reader, setting_member(group, "networks"));
     config->upstream.timeout_ms =
         setting_duration(reader, setting_member(group, "timeout"), DEFAULT_TIMEOUT_MS);
+}
+
+static void read_secret_hosts(struct reader *reader, setting list, struct secret_source *secret)
+{
+    secret->host_count = setting_item_count(list);
+    secret->hosts = ARENA_NEW(reader->arena, struct host_pattern, secret->host_count);
+    for (size_t i = 0; i < secret->host_count; i++) {
+        secret->hosts[i] = setting_host(reader, setting_item(list, i), false);
+        if (secret->hosts[i].scheme != SCHEME_HTTPS || secret->hosts[i].wildcard)
+            reader_fail(reader, setting_item(list, i), "a secret's hosts are exact HTTPS hosts");
+    }
 }
 
 static void read_secrets(struct reader *reader, setting group, struct config *config)
@@ -120,7 +137,7 @@ static void read_secrets(struct reader *reader, setting group, struct config *co
         setting s = setting_member_at(group, i);
         setting file = setting_member(s, "file");
         setting env = setting_member(s, "env");
-        setting_check_group(reader, s, "file env");
+        setting_check_group(reader, s, "file env hosts");
         if (!file == !env)
             reader_fail(reader, s, "a secret comes from one of \"file\" and \"env\"");
 
@@ -129,10 +146,11 @@ static void read_secrets(struct reader *reader, setting group, struct config *co
             reader_fail(reader, env, "\"env\" is a variable's name, without \"$\", not its value");
         config->secrets[i] = (struct secret_source){
             .name = arena_copy(reader->arena, slice_of(config_setting_name(s))).data,
-            .file = read_path(reader, config, file, NULL),
+            .file = config_read_path(reader, config, file, NULL),
             .env = env ? variable.data : NULL,
             .line = setting_line(s),
         };
+        read_secret_hosts(reader, setting_member(s, "hosts"), &config->secrets[i]);
     }
 }
 
@@ -149,21 +167,42 @@ const struct secret_source *config_require_secret(struct reader *reader,
     return secret;
 }
 
+const struct policy *config_require_policy(struct reader *reader, const struct config *config,
+                                           struct slice name, unsigned line)
+{
+    const struct policy *policy = config_find_policy(config, name);
+    struct spelling spelling = {.typed = name};
+    for (size_t i = 0; !policy && i < config->policy_count; i++)
+        spelling_consider(&spelling, config->policies[i]->name);
+    if (!policy)
+        reader_fail_unknown(reader, line, "policy", &spelling);
+    return policy;
+}
+
+void config_check_names(struct reader *reader, const struct config *config,
+                        const struct policy *policy)
+{
+    for (size_t i = 0; i < policy->binding_count && !reader->failed; i++)
+        config_require_secret(reader, config, policy->bindings[i].secret, policy->bindings[i].line);
+    for (size_t i = 0; i < policy->rule_count && !reader->failed; i++)
+        if (policy->rules[i].narrow_to.len)
+            config_require_policy(reader, config, policy->rules[i].narrow_to,
+                                  policy->rules[i].line);
+}
+
 static void read_policies(struct reader *reader, setting group, struct config *config)
 {
     setting_check_group(reader, group, NULL);
     config->policies = ARENA_NEW(reader->arena, struct policy *, setting_member_count(group));
 
     for (size_t i = 0; i < setting_member_count(group) && !reader->failed; i++) {
-        struct policy *policy = policy_read(setting_member_at(group, i), reader->error);
-        reader->failed = !policy;
-        if (!policy)
-            return;
-        config->policies[config->policy_count++] = policy;
-        for (size_t b = 0; b < policy->binding_count; b++)
-            config_require_secret(reader, config, policy->bindings[b].secret,
-                                  policy->bindings[b].line);
+        setting s = setting_member_at(group, i);
+        struct policy *policy = policy_read(reader, s, slice_of(config_setting_name(s)));
+        if (policy)
+            config->policies[config->policy_count++] = policy;
     }
+    for (size_t i = 0; i < config->policy_count; i++)
+        config_check_names(reader, config, config->policies[i]);
 }
 
 static void read_root(struct reader *reader, setting root, struct config *config)
@@ -178,24 +217,19 @@ static void read_root(struct reader *reader, setting root, struct config *config
     if (!version)
         reader_fail(reader, root, "\"version\" is missing; start the file with: version = 1;");
 
-    setting socket = only_member(reader, root, "control", "socket");
-    config->control_socket = read_path(reader, config, socket, "/run/postern/control.sock");
-    if (strlen(config->control_socket) > SOCKET_PATH_MAX)
-        reader_fail(reader, socket, "the socket's path %s is longer than the %d bytes allowed",
-                    config->control_socket, SOCKET_PATH_MAX);
     config->state_dir =
-        read_path(reader, config, setting_member(root, "state_dir"), "/var/lib/postern");
-    config->audit_file = read_path(reader, config, only_member(reader, root, "audit", "file"),
-                                   "/var/log/postern/audit.jsonl");
+        config_read_path(reader, config, setting_member(root, "state_dir"), "/var/lib/postern");
     config->workers = setting_number(reader, setting_member(root, "workers"), 1, WORKERS_MAX, 0);
     setting user = setting_member(root, "relay_user");
     config->relay_user = user ? setting_word(reader, user).data : NULL;
 
     read_bridge(reader, setting_member(root, "bridge"), config);
-    read_pool(reader, only_member(reader, root, "dns", "pool"), config);
+    read_audit(reader, setting_member(root, "audit"), config);
+    read_dns(reader, setting_member(root, "dns"), config);
     read_secrets(reader, setting_member(root, "secrets"), config);
     read_upstream(reader, setting_member(root, "upstream"), config);
     read_policies(reader, setting_member(root, "policies"), config);
+    config_read_control(reader, setting_member(root, "control"), config);
     config_read_sandboxes(reader, setting_member(root, "sandboxes"), config);
 }
 
@@ -226,6 +260,14 @@ void config_free(struct config *config)
         policy_free(config->policies[i]);
     arena_free(&config->arena);
     free(config);
+}
+
+const struct policy *config_find_policy(const struct config *config, struct slice name)
+{
+    for (size_t i = 0; i < config->policy_count; i++)
+        if (slice_equal(config->policies[i]->name, name))
+            return config->policies[i];
+    return NULL;
 }
 
 const struct secret_source *config_find_secret(const struct config *config, struct slice name)

@@ -4,6 +4,7 @@
 #include "rules/policy.h"
 
 enum {
+    SANDBOXES_MAX = 65535,
     WORKERS_MAX = 64,
     RESOLVERS_MAX = 8,
     LINK_NAME_MAX = 15
@@ -24,7 +25,9 @@ extern const struct mac bridge_mac;
 
 struct secret_source {
     const char *name;
-    const char *file, *env; /* one of the two */
+    const char *file, *env;     /* one of the two */
+    struct host_pattern *hosts; /* those that an inline policy may bind it to */
+    size_t host_count;
     unsigned line;
 };
 
@@ -60,7 +63,15 @@ struct config {
     const char *path;
     const char *state_dir, *control_socket, *audit_file;
     const char *relay_user;
-    unsigned workers; /* 0 for one per core */
+    unsigned workers;        /* 0 for one per core */
+    uint64_t audit_max_size; /* 0 for no bound */
+
+    struct {
+        struct endpoint listen; /* its port is 0 if there is no TCP listener */
+        const char *certificate, *key, *client_ca;
+        struct words admins, readers;
+        const struct policy *ceiling; /* or NULL */
+    } control;
 
     struct {
         const char *name;
@@ -98,6 +109,7 @@ void config_free(struct config *config);
 const struct sandbox_spec *config_find_sandbox(const struct config *config, const char *id,
                                                struct error *error);
 
+const struct policy *config_find_policy(const struct config *config, struct slice name);
 const struct secret_source *config_find_secret(const struct config *config, struct slice name);
 
 /* Whether one of the policy's bindings sends that secret. */

@@ -6,12 +6,24 @@
 
 const char *config_read_link_name(struct reader *reader, setting s, const char *fallback);
 
+const char *config_read_path(struct reader *reader, struct config *config, setting s,
+                             const char *fallback);
+
+/* Checks that the secrets and policies which `policy` names are in the configuration. */
+void config_check_names(struct reader *reader, const struct config *config,
+                        const struct policy *policy);
+
+const struct policy *config_require_policy(struct reader *reader, const struct config *config,
+                                           struct slice name, unsigned line);
 const struct secret_source *config_require_secret(struct reader *reader,
                                                   const struct config *config, struct slice name,
                                                   unsigned line);
 
 /* Needs the secrets to have been read. */
 void config_read_proxy(struct reader *reader, setting s, struct config *config);
+
+/* Needs the policies to have been read. */
+void config_read_control(struct reader *reader, setting group, struct config *config);
 
 /* Needs everything else to have been read. */
 void config_read_sandboxes(struct reader *reader, setting list, struct config *config);

@@ -64,20 +64,6 @@ static void read_address(struct reader *reader, setting s, const struct config *
             reader_fail(reader, s, "the address %s is an upstream resolver's", text.data);
 }
 
-static const struct policy *find_policy(struct reader *reader, setting s,
-                                        const struct config *config)
-{
-    struct spelling spelling = {.typed = setting_word(reader, s)};
-    for (size_t i = 0; i < config->policy_count; i++)
-        if (slice_equal(config->policies[i]->name, spelling.typed))
-            return config->policies[i];
-
-    for (size_t i = 0; i < config->policy_count; i++)
-        spelling_consider(&spelling, config->policies[i]->name);
-    reader_fail_unknown(reader, setting_line(s), "policy", &spelling);
-    return NULL;
-}
-
 static void read_labels(struct reader *reader, setting group, struct sandbox_spec *spec)
 {
     setting_check_group(reader, group, NULL);
@@ -119,7 +105,9 @@ static void read_sandbox(struct reader *reader, setting s, const struct config *
     if (address)
         read_address(reader, address, config, &spec->address);
     spec->has_address = address != NULL;
-    spec->policy = find_policy(reader, setting_require(reader, s, "policy"), config);
+    setting policy = setting_require(reader, s, "policy");
+    spec->policy =
+        config_require_policy(reader, config, setting_word(reader, policy), setting_line(policy));
     read_labels(reader, setting_member(s, "labels"), spec);
 }
 

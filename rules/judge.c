@@ -79,6 +79,20 @@ const struct rule *judge_bypassed_rule(const struct policy *policy,
     return NULL;
 }
 
+const struct rule *judge_rival_narrowing(const struct policy *policy, const struct rule *rule)
+{
+    const struct host_pattern *host = &rule->host;
+    unsigned labels = host->wildcard != WILDCARD_NONE; /* of its shortest name, past `suffix` */
+    for (struct slice suffix = host->name; suffix.len; slice_split(&suffix, '.'), labels++)
+        for (const struct rule *other = map_get(&policy->rules_by_name, suffix); other;
+             other = other->next)
+            if (other->narrow_to.len && !slice_equal(other->narrow_to, rule->narrow_to) &&
+                other->host.scheme == host->scheme && other->host.port == host->port &&
+                wildcard_spans(other->host.wildcard, labels))
+                return other;
+    return NULL;
+}
+
 static struct verdict refuse(enum reason reason, const struct rule *rule, const char *detail)
 {
     return (struct verdict){.fault = fault_of(reason, detail), .rule = rule};
@@ -98,6 +112,37 @@ static struct verdict refuse_by(const struct rule *rule)
                   "help; only the operator can lift it.");
 }
 
+static bool is_listed(const struct policy *policy, struct slice host)
+{
+    struct walk walk = walk_rules(policy, host);
+    for (const struct rule *rule; (rule = walk_next(&walk));)
+        if (!rule->is_deny)
+            return true;
+    return false;
+}
+
+/* Lifts a refusal that is for want of an allow rule, if the policy's mode does so. An address in
+ * the place of a name is never let through, since the guest would be choosing what is dialled. */
+static struct verdict waive(const struct policy *policy, const struct destination *to,
+                            struct verdict refusal)
+{
+    struct hostname name;
+    if (policy->mode == MODE_ENFORCE || to->scheme == SCHEME_TCP ||
+        !hostname_parse(&name, to->host) || hostname_is_numeric(&name) ||
+        (policy->mode == MODE_LEARN &&
+         (!slice_has_any(to->host, ".") || is_listed(policy, to->host))))
+        return refusal;
+    return (struct verdict){.waived = refusal.fault.reason};
+}
+
+/* A policy that names itself has nothing to drop to. */
+static void note_narrowing(const struct policy *policy, const struct rule *rule,
+                           struct slice *narrow_to)
+{
+    if (rule->narrow_to.len && !slice_equal(rule->narrow_to, policy->name))
+        *narrow_to = rule->narrow_to;
+}
+
 struct verdict judge_destination(const struct policy *policy, const struct destination *destination)
 {
     struct verdict verdict = refuse_host();
@@ -107,13 +152,14 @@ struct verdict judge_destination(const struct policy *policy, const struct desti
             return refuse_by(rule);
         if (!rule->is_deny && !verdict.rule)
             verdict = (struct verdict){.rule = rule};
+        note_narrowing(policy, rule, &verdict.narrow_to);
     }
 
     /* No allow rule is needed to ask the gateway itself, and none can send that name elsewhere. */
     if (destination_is_internal(destination))
         return destination->scheme == SCHEME_HTTP && destination->port == 80 ? (struct verdict){0}
                                                                              : refuse_host();
-    return verdict;
+    return verdict.rule ? verdict : waive(policy, destination, verdict);
 }
 
 struct verdict judge_name(const struct policy *policy, struct slice host)
@@ -129,6 +175,11 @@ struct verdict judge_name(const struct policy *policy, struct slice host)
         if (!rule->is_deny)
             verdict = judge_destination(policy, &to);
     }
+
+    /* Port 0 is one that no rule names, so only a deny of every port covers it. */
+    for (enum scheme scheme = SCHEME_HTTPS;
+         policy->mode != MODE_ENFORCE && verdict.fault.reason && scheme <= SCHEME_HTTP; scheme++)
+        verdict = judge_destination(policy, &(struct destination){scheme, host, 0});
     return verdict;
 }
 
@@ -176,7 +227,8 @@ static bool covers_method(const struct scope *scope, const struct question *q)
 
 static reading_set complete(reading_set set, struct question *q)
 {
-    return set && set == (UINT64_C(1) << readings_of(q)->count) - 1 ? EVERY_READING : set;
+    bool is_partial = set && set != EVERY_READING;
+    return is_partial && set == (UINT64_C(1) << readings_of(q)->count) - 1 ? EVERY_READING : set;
 }
 
 static reading_set covered_readings(const struct scope *scope, struct question *q, bool loosely)
@@ -250,6 +302,13 @@ static struct verdict apply_deny(const struct rule *rule, struct question *q)
     return refuse_if_undecidable(&rule->scope, q);
 }
 
+/* As with a deny, it is enough that some origin could take the request for one of the rule's. */
+static bool may_cover(const struct rule *rule, struct question *q)
+{
+    return (q->hides_method || allows_method(rule, q) || covers_method(&rule->scope, q)) &&
+           (covered_readings(&rule->scope, q, true) || readings_of(q)->is_unbounded);
+}
+
 static struct verdict apply_rules(struct question *q, bool *keeps_guest_credentials)
 {
     const struct destination *to = &q->request->destination;
@@ -257,6 +316,7 @@ static struct verdict apply_rules(struct question *q, bool *keeps_guest_credenti
     bool has_host = false;
     bool has_method = false;
     reading_set allowed = 0;
+    struct slice narrow_to = {0};
 
     struct walk walk = walk_rules(q->policy, to->host);
     for (const struct rule *rule; (rule = walk_next_for(&walk, to));) {
@@ -267,6 +327,8 @@ static struct verdict apply_rules(struct question *q, bool *keeps_guest_credenti
             continue;
         }
         has_host = true;
+        if (rule->narrow_to.len && may_cover(rule, q))
+            note_narrowing(q->policy, rule, &narrow_to);
         if (!allows_method(rule, q))
             continue;
         has_method = true;
@@ -279,13 +341,15 @@ static struct verdict apply_rules(struct question *q, bool *keeps_guest_credenti
         allowed |= covered;
     }
 
-    if (!has_host)
-        return refuse_host();
-    if (!has_method)
-        return refuse_method(q);
-    if (allowed != EVERY_READING && complete(allowed, q) != EVERY_READING)
-        return refuse_path(q);
-    return (struct verdict){.rule = granting};
+    struct verdict verdict = {.rule = granting};
+    if (complete(allowed, q) != EVERY_READING)
+        verdict = waive(q->policy, to,
+                        !has_host     ? refuse_host()
+                        : !has_method ? refuse_method(q)
+                                      : refuse_path(q));
+    if (!verdict.fault.reason)
+        verdict.narrow_to = narrow_to;
+    return verdict;
 }
 
 static struct verdict answer(struct question *q)
@@ -333,8 +397,12 @@ struct verdict judge_request(const struct policy *policy, const struct request *
     struct fault fault = judge_method(request->method);
     if (fault.reason)
         return (struct verdict){.fault = fault};
-    if (request->destination.scheme == SCHEME_TCP || destination_is_internal(&request->destination))
-        return judge_destination(policy, &request->destination);
+    const struct destination *to = &request->destination;
+    bool is_unopened = to->scheme == SCHEME_HTTPS && policy->mode == MODE_OBSERVE;
+    if (request->is_opaque && !is_unopened)
+        return refuse(REASON_PROTOCOL_NOT_ALLOWED, NULL, "This sandbox's TLS must be inspected.");
+    if (to->scheme == SCHEME_TCP || is_unopened || destination_is_internal(to))
+        return judge_destination(policy, to);
 
     struct question q;
     question_init(&q, policy, request);

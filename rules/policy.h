@@ -1,4 +1,5 @@
-/* A compiled policy. It is immutable once read, and owns everything that it points to. */
+/* A compiled policy. It is immutable once read, owns everything that it points to, and belongs to
+ * one thread. */
 #pragma once
 
 #include "base/buffer.h"
@@ -11,6 +12,8 @@ struct words {
     struct slice *items; /* each is followed by a NUL */
     size_t count;
 };
+
+bool words_contain(struct words words, struct slice word);
 
 /* The requests that a rule or a binding is about. An empty list means any. */
 struct scope {
@@ -44,7 +47,8 @@ struct rule {
     struct host_pattern host;
     struct scope scope;
     struct networks networks;
-    struct rule *next; /* with the same name, in the order written */
+    struct slice narrow_to; /* a policy's name, or empty */
+    struct rule *next;      /* with the same name, in the order written */
 };
 
 enum slot_kind {
@@ -74,6 +78,21 @@ enum {
     POLICY_HASH_LEN = 16
 };
 
+/* From the tightest to the loosest. */
+enum mode {
+    MODE_ENFORCE,
+    MODE_LEARN,   /* names that no allow rule matches are let through */
+    MODE_OBSERVE, /* TLS is relayed unopened, and only denies hold */
+    MODE_COUNT
+};
+
+const char *mode_name(enum mode mode);
+
+/* Budgets for each sandbox. Zero is no limit. */
+struct limits {
+    uint64_t connections, requests_per_second, bytes_up;
+};
+
 struct policy {
     struct slice name;
     struct rule *rules;
@@ -83,23 +102,23 @@ struct policy {
     struct words strip;
     struct variable *variables;
     bool explains_denials;
+    enum mode mode;
+    struct limits limits;
 
     struct map rules_by_name, bindings_by_name; /* the first of each chain */
     struct slice text;                          /* canonical: no comments, layout or name */
     char hash[POLICY_HASH_LEN + 1];             /* of `text` */
     struct arena arena;
+    size_t holders;
 };
 
-struct config_setting_t;
+/* Compiles the body of a group of `policies`. Errors start with the line. A policy's own `text`
+ * gives the same policy again. */
+struct policy *policy_parse(struct slice name, struct slice text, struct error *error);
 
-/* Compiles one group of `policies`. Errors start with the line. The caller checks that the
- * secrets exist. */
-struct policy *policy_read(const struct config_setting_t *group, struct error *error);
-
-/* Compiles the body of such a group. A policy's own `text` gives the same policy again. */
-struct policy *policy_parse(struct slice text, struct error *error);
-
-void policy_free(struct policy *policy);
+/* A policy starts with one holder, and is freed with its last. Both accept NULL. */
+const struct policy *policy_hold(const struct policy *policy);
+void policy_free(const struct policy *policy);
 
 /* Each writes its argument as the configuration spells it. */
 void policy_write(const struct policy *policy, struct buffer *out);

@@ -26,11 +26,8 @@ static struct scope read_scope(struct reader *reader, setting group, bool is_den
     struct scope scope = {.methods = setting_words(reader, methods)};
     for (size_t i = 0; i < scope.methods.count && !reader->failed; i++) {
         struct slice *method = &scope.methods.items[i];
-        char *upper = arena_alloc(reader->arena, method->len + 1);
-        for (size_t c = 0; c < method->len; c++)
-            upper[c] = ascii_upper(method->data[c]);
-        method->data = upper;
-
+        *method = arena_copy_upper(reader->arena, *method);
+        const char *upper = method->data;
         if (!slice_is_word(*method, "-_") || !strcmp(upper, "ANY") || !strcmp(upper, "ALL"))
             reader_fail(reader, methods,
                         "\"%s\" is not a method; list each, or leave \"methods\" out to mean any",
@@ -73,13 +70,15 @@ static struct rule read_rule(struct reader *reader, setting s, bool is_deny)
     if (is_group)
         setting_check_group(reader, s,
                             is_deny ? "host methods paths"
-                                    : "host methods paths networks websocket guest_credentials");
+                                    : "host methods paths networks websocket guest_credentials "
+                                      "narrow_to");
 
     struct rule rule = {.is_deny = is_deny, .line = setting_line(s)};
     rule.host = setting_host(reader, is_group ? setting_require(reader, s, "host") : s, is_deny);
     rule.scope = read_scope(reader, s, is_deny);
     rule.networks = setting_networks(reader, setting_member(s, "networks"));
     rule.keeps_guest_credentials = setting_bool(reader, setting_member(s, "guest_credentials"));
+    rule.narrow_to = setting_word(reader, setting_member(s, "narrow_to"));
     setting websocket = setting_member(s, "websocket");
     rule.allows_websocket = websocket ? setting_bool(reader, websocket) : !rule.scope.methods.count;
 
@@ -102,9 +101,23 @@ static void check_no_bypass(struct reader *reader, setting allow, const struct p
             host->scheme == SCHEME_TCP ? judge_bypassed_rule(policy, &to) : NULL;
         if (other)
             reader_fail(reader, setting_item(allow, i),
-                        "this tcp:// grant would bypass the HTTP rule on line %u, for the same "
-                        "host and port",
-                        other->line);
+                        "this tcp:// grant would bypass the HTTP rule on %s, for the same host "
+                        "and port",
+                        reader_place(reader, other->line));
+    }
+}
+
+/* So that no request has two policies to choose from. */
+static void check_one_target(struct reader *reader, const struct policy *policy)
+{
+    const struct rule *end = policy->rules + policy->rule_count;
+    for (const struct rule *rule = policy->rules; rule < end && !reader->failed; rule++) {
+        const struct rule *rival = rule->narrow_to.len ? judge_rival_narrowing(policy, rule) : NULL;
+        if (rival)
+            reader_fail_at(reader, rule->line,
+                           "the rule on %s covers this host too, and narrows to %s; they must "
+                           "name the same policy",
+                           reader_place(reader, rival->line), rival->narrow_to.data);
     }
 }
 
@@ -127,6 +140,7 @@ static void read_rules(struct reader *reader, setting group, struct policy *poli
         map_put(&policy->rules_by_name, rule->host.name, rule);
     }
     check_no_bypass(reader, allow, policy);
+    check_one_target(reader, policy);
 }
 
 static void add_variable(struct reader *reader, setting at, struct policy *policy,
@@ -230,15 +244,43 @@ static void read_binding(struct reader *reader, setting s, struct policy *policy
     map_put(&policy->bindings_by_name, host->name, binding);
     for (const struct binding *other = binding->next; other; other = other->next)
         if (other->host.port == host->port && scopes_overlap(&other->scope, &binding->scope))
-            reader_fail(
-                reader, s,
-                "this credential overlaps the one on line %u; part them by methods or paths",
-                other->line);
+            reader_fail(reader, s,
+                        "this credential overlaps the one on %s; part them by methods or paths",
+                        reader_place(reader, other->line));
+}
+
+static enum mode read_mode(struct reader *reader, setting s)
+{
+    struct spelling spelling = {.typed = setting_word(reader, s)};
+    for (enum mode mode = 0; mode < MODE_COUNT; mode++) {
+        if (!s || slice_equal_nocase(spelling.typed, slice_of(mode_name(mode))))
+            return mode;
+        spelling_consider(&spelling, slice_of(mode_name(mode)));
+    }
+    reader_fail_unknown(reader, setting_line(s), "mode", &spelling);
+    return MODE_ENFORCE;
+}
+
+static struct limits read_limits(struct reader *reader, setting group)
+{
+    enum {
+        COUNT_MAX = 1000000
+    };
+    struct limits limits;
+    setting_check_group(reader, group, "connections requests_per_second bytes_up");
+    limits.connections =
+        setting_number(reader, setting_member(group, "connections"), 1, COUNT_MAX, 0);
+    limits.requests_per_second =
+        setting_number(reader, setting_member(group, "requests_per_second"), 1, COUNT_MAX, 0);
+    limits.bytes_up = setting_size(reader, setting_member(group, "bytes_up"));
+    return limits;
 }
 
 static void read_body(struct reader *reader, setting group, struct policy *policy)
 {
-    setting_check_group(reader, group, "allow deny credentials strip env explain_denials");
+    setting_check_group(reader, group,
+                        "allow deny credentials strip env explain_denials mode limits");
+    policy->limits = read_limits(reader, setting_member(group, "limits"));
     policy->explains_denials = setting_bool(reader, setting_member(group, "explain_denials"));
     read_rules(reader, group, policy);
 
@@ -263,6 +305,9 @@ static void read_body(struct reader *reader, setting group, struct policy *polic
         setting s = setting_member_at(env, i);
         add_variable(reader, s, policy, slice_of(config_setting_name(s)), setting_text(reader, s));
     }
+
+    /* Last, since a credential's host must be one that the rules themselves allow. */
+    policy->mode = read_mode(reader, setting_member(group, "mode"));
 }
 
 static bool add_text_and_hash(struct policy *policy, struct error *error)
@@ -280,34 +325,28 @@ static bool add_text_and_hash(struct policy *policy, struct error *error)
     return true;
 }
 
-struct policy *policy_read(setting group, struct error *error)
+struct policy *policy_read(struct reader *outer, setting group, struct slice name)
 {
     struct policy *policy = NEW(struct policy);
-    struct reader reader = {.arena = &policy->arena, .error = error};
-    policy->name = arena_copy(&policy->arena, slice_of(config_setting_name(group)));
+    struct reader reader = *outer;
+    reader.arena = &policy->arena;
+    policy->holders = 1;
+    policy->name = arena_copy(&policy->arena, name);
     read_body(&reader, group, policy);
-    if (!reader.failed && add_text_and_hash(policy, error))
+    if (!reader.failed && add_text_and_hash(policy, reader.error))
         return policy;
+    outer->failed = true;
     policy_free(policy);
     return NULL;
 }
 
-struct policy *policy_parse(struct slice text, struct error *error)
+struct policy *policy_parse(struct slice name, struct slice text, struct error *error)
 {
     config_t tree;
     if (!syntax_parse(&tree, text, error))
         return NULL;
-    struct policy *policy = policy_read(config_root_setting(&tree), error);
+    struct policy *policy =
+        policy_read(&(struct reader){.error = error}, config_root_setting(&tree), name);
     config_destroy(&tree);
     return policy;
-}
-
-void policy_free(struct policy *policy)
-{
-    if (!policy)
-        return;
-    map_free(&policy->rules_by_name, NULL);
-    map_free(&policy->bindings_by_name, NULL);
-    arena_free(&policy->arena);
-    free(policy);
 }

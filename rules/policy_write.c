@@ -1,5 +1,7 @@
 /* From a compiled policy back to configuration text. The policy's hash is taken over this text, so
  * a policy that does not use a newer key must keep its spelling. */
+#include <inttypes.h>
+
 #include "rules/policy.h"
 
 static void write_string(struct buffer *out, struct slice text)
@@ -69,6 +71,8 @@ void rule_write(const struct rule *rule, struct buffer *out)
         buffer_printf(out, " websocket = %s;", rule->allows_websocket ? "true" : "false");
     if (rule->keeps_guest_credentials)
         buffer_add(out, S(" guest_credentials = true;"));
+    if (rule->narrow_to.len)
+        write_setting(out, "narrow_to", rule->narrow_to);
     buffer_add(out, S(" }"));
 }
 
@@ -103,6 +107,20 @@ static void write_binding(struct buffer *out, const struct binding *binding)
     buffer_add(out, S(" },\n"));
 }
 
+static void write_limits(struct buffer *out, const struct limits *limits)
+{
+    if (!limits->connections && !limits->requests_per_second && !limits->bytes_up)
+        return;
+    buffer_add(out, S(" limits = {"));
+    if (limits->connections)
+        buffer_printf(out, " connections = %" PRIu64 ";", limits->connections);
+    if (limits->requests_per_second)
+        buffer_printf(out, " requests_per_second = %" PRIu64 ";", limits->requests_per_second);
+    if (limits->bytes_up)
+        buffer_printf(out, " bytes_up = \"%" PRIu64 "B\";", limits->bytes_up);
+    buffer_add(out, S(" };"));
+}
+
 void policy_write(const struct policy *policy, struct buffer *out)
 {
     write_rules(out, policy, false);
@@ -118,5 +136,8 @@ void policy_write(const struct policy *policy, struct buffer *out)
     write_words(out, "strip", policy->strip);
     if (policy->explains_denials)
         buffer_add(out, S(" explain_denials = true;"));
+    if (policy->mode != MODE_ENFORCE)
+        write_setting(out, "mode", slice_of(mode_name(policy->mode)));
+    write_limits(out, &policy->limits);
     buffer_add_char(out, '\n');
 }

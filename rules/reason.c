@@ -23,6 +23,9 @@ static const struct reason_info reasons[REASON_COUNT] = {
                                      "destination_unavailable"},
     [REASON_UPSTREAM_TIMEOUT] = {"upstream_timeout", "error", 504, "connection_timeout"},
     [REASON_CA_UNTRUSTED] = {"ca_untrusted", "error", 502, "tls_protocol_error"},
+    [REASON_REVOKED] = {"revoked", "deny", 403, "http_request_denied"},
+    [REASON_WIDENING_REFUSED] = {"widening_refused", "deny", 409, "http_request_denied"},
+    [REASON_CALLER_NOT_ALLOWED] = {"caller_not_allowed", "deny", 403, "http_request_denied"},
 };
 
 const struct reason_info *reason_info(enum reason reason)

@@ -22,6 +22,9 @@ enum reason {
     REASON_UPSTREAM_UNREACHABLE,
     REASON_UPSTREAM_TIMEOUT,
     REASON_CA_UNTRUSTED,
+    REASON_REVOKED,
+    REASON_WIDENING_REFUSED, /* this and the next are for the control API's callers */
+    REASON_CALLER_NOT_ALLOWED,
     REASON_COUNT
 };
 
@@ -39,6 +42,7 @@ struct fault {
     enum reason reason;
     const char *detail;  /* a sentence for the guest; static, so it holds no guest text or secret */
     unsigned status;     /* when not the reason's usual one */
+    bool is_temporary;   /* the same request may pass in a second */
     bool is_unanswered;  /* the origin closed without one byte of reply */
     bool is_unprocessed; /* the origin is known not to have acted on the request */
 };

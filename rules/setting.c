@@ -9,25 +9,24 @@ enum {
 
 /* Keys that are set aside for features which this version lacks. They get a plainer message than a
  * guess at their spelling. */
-static const char reserved_keys[] =
-    "ceiling command fleet hosts inbound limits listen max_size mode "
-    "narrow_to shared_port ttl use vlan";
+static const char reserved_keys[] = "command fleet inbound shared_port vlan";
 
-static void fail_at_line(struct reader *reader, unsigned line, const char *message)
+const char *reader_place(struct reader *reader, unsigned line)
 {
-    if (!reader->failed)
-        error_set(reader->error, "%u: %s", line, message);
-    reader->failed = true;
+    return reader->places.count ? reader->places.items[line].data
+                                : arena_printf(reader->arena, "line %u", line);
 }
 
-void reader_fail(struct reader *reader, setting at, const char *format, ...)
+void reader_fail_at(struct reader *reader, unsigned line, const char *format, ...)
 {
     struct error message;
     va_list args;
     va_start(args, format);
     vsnprintf(message.text, sizeof message.text, format, args);
     va_end(args);
-    fail_at_line(reader, setting_line(at), message.text);
+    if (!reader->failed)
+        error_set(reader->error, "%u: %s", line, message.text);
+    reader->failed = true;
 }
 
 unsigned setting_line(setting s)
@@ -117,21 +116,12 @@ void reader_fail_unknown(struct reader *reader, unsigned line, const char *what,
     struct slice shown = slice_first(spelling->typed, spelling->typed.len > 32 ? 8 : 32);
     const char *cut = shown.len < spelling->typed.len ? "..." : "";
 
-    struct error message;
     if (spelling->nearest.len)
-        error_set(&message, "unknown %s \"%.*s%s\"; did you mean \"%.*s\"?", what, SLICE_ARG(shown),
-                  cut, SLICE_ARG(spelling->nearest));
+        reader_fail_at(reader, line, "unknown %s \"%.*s%s\"; did you mean \"%.*s\"?", what,
+                       SLICE_ARG(shown), cut, SLICE_ARG(spelling->nearest));
     else
-        error_set(&message, "unknown %s \"%.*s%s\"; none is defined", what, SLICE_ARG(shown), cut);
-    fail_at_line(reader, line, message.text);
-}
-
-static bool is_among(struct slice word, const char *list)
-{
-    for (struct slice rest = slice_of(list); rest.len;)
-        if (slice_equal(slice_split(&rest, ' '), word))
-            return true;
-    return false;
+        reader_fail_at(reader, line, "unknown %s \"%.*s%s\"; none is defined", what,
+                       SLICE_ARG(shown), cut);
 }
 
 static void check_key(struct reader *reader, setting member, const char *keys)
@@ -144,9 +134,9 @@ static void check_key(struct reader *reader, setting member, const char *keys)
                         "a name is a letter, then up to 63 letters, digits, \"_\" and \"-\"");
         return;
     }
-    if (is_among(key, keys))
+    if (slice_is_among(key, keys))
         return;
-    if (is_among(key, reserved_keys))
+    if (slice_is_among(key, reserved_keys))
         reader_fail(reader, member, "\"%s\" is not supported by this version of Postern", key.data);
     for (struct slice rest = slice_of(keys); rest.len;)
         spelling_consider(&spelling, slice_split(&rest, ' '));
@@ -229,27 +219,63 @@ unsigned setting_number(struct reader *reader, setting s, unsigned min, unsigned
     return fallback;
 }
 
+struct unit {
+    const char *name;
+    uint64_t size;
+};
+
+/* A positive whole number and one of `units`, which end in a zeroed one. 0 if it is not that. */
+static uint64_t parse_quantity(struct slice text, const struct unit *units, uint64_t count_max)
+{
+    struct slice digits = slice_first(text, strspn(text.data, "0123456789"));
+    struct slice name = slice_trim(slice_skip(text, digits.len));
+    uint64_t count = 0;
+    for (const struct unit *unit = units; unit->name; unit++)
+        if (slice_equal_nocase(name, slice_of(unit->name)) &&
+            slice_to_number(digits, size_min(count_max, INT64_MAX / unit->size), &count))
+            return count * unit->size;
+    return 0;
+}
+
 uint64_t setting_duration(struct reader *reader, setting s, uint64_t fallback)
 {
-    static const struct {
-        const char *unit;
-        uint64_t ms;
-    } units[] = {{"ms", 1}, {"s", 1000}, {"m", 60000}, {"h", 3600000}, {"d", 86400000}};
+    static const struct unit units[] = {{"ms", 1},      {"s", 1000},     {"m", 60000},
+                                        {"h", 3600000}, {"d", 86400000}, {0}};
 
     if (!has_type(reader, s, CONFIG_TYPE_STRING, "a duration in quotes, such as \"30s\""))
         return fallback;
     struct slice text = setting_word(reader, s);
-    struct slice digits = slice_first(text, strspn(text.data, "0123456789"));
-    struct slice unit = slice_trim(slice_skip(text, digits.len));
+    uint64_t ms = parse_quantity(text, units, UINT32_MAX);
+    if (!ms)
+        reader_fail(reader, s,
+                    "\"%s\" is not a duration such as \"30s\"; the units are ms, s, m, h, d",
+                    text.data);
+    return ms ? ms : fallback;
+}
 
-    uint64_t count = 0;
-    for (size_t i = 0; i < COUNT_OF(units); i++)
-        if (slice_equal_nocase(unit, slice_of(units[i].unit)) &&
-            slice_to_number(digits, UINT32_MAX, &count) && count > 0)
-            return count * units[i].ms;
-    reader_fail(reader, s, "\"%s\" is not a duration such as \"30s\"; the units are ms, s, m, h, d",
-                text.data);
-    return fallback;
+uint64_t setting_size(struct reader *reader, setting s)
+{
+    static const struct unit units[] = {{"B", 1},
+                                        {"KiB", KIB},
+                                        {"MiB", MIB},
+                                        {"GiB", KIB * MIB},
+                                        {"TiB", MIB * MIB},
+                                        {"kB", 1000},
+                                        {"MB", 1000000},
+                                        {"GB", 1000000000},
+                                        {"TB", 1000000000000},
+                                        {0}};
+
+    if (!has_type(reader, s, CONFIG_TYPE_STRING, "a size in quotes, such as \"10GiB\""))
+        return 0;
+    struct slice text = setting_word(reader, s);
+    uint64_t bytes = parse_quantity(text, units, INT64_MAX);
+    if (!bytes)
+        reader_fail(reader, s,
+                    "\"%s\" is not a size such as \"10GiB\": a whole number above zero, then B, "
+                    "KiB, MiB, GiB, TiB, kB, MB, GB or TB",
+                    text.data);
+    return bytes;
 }
 
 bool is_variable_name(struct slice name)

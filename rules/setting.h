@@ -15,10 +15,16 @@ struct reader {
     struct arena *arena; /* holds the strings and lists that are returned */
     struct error *error;
     bool failed;
+    struct words places; /* for a tree that was JSON: the field that each "line" stands for */
 };
 
 /* Records "LINE: message", if it is the first error. */
-PRINTF_LIKE(3, 4) void reader_fail(struct reader *reader, setting at, const char *format, ...);
+PRINTF_LIKE(3, 4)
+void reader_fail_at(struct reader *reader, unsigned line, const char *format, ...);
+#define reader_fail(reader, at, ...) reader_fail_at(reader, setting_line(at), __VA_ARGS__)
+
+/* How a message refers to another setting: "line 12", or its field. */
+const char *reader_place(struct reader *reader, unsigned line);
 
 unsigned setting_line(setting s);
 setting setting_member(setting group, const char *key);
@@ -49,6 +55,13 @@ unsigned setting_number(struct reader *reader, setting s, unsigned min, unsigned
                         unsigned fallback);
 /* A string such as "30s", in milliseconds. */
 uint64_t setting_duration(struct reader *reader, setting s, uint64_t fallback);
+
+/* A string such as "10GiB", in bytes. Absent gives 0. */
+uint64_t setting_size(struct reader *reader, setting s);
+
+/* Compiles one group of `policies` into an arena of its own; NULL if the reader has failed. What it
+ * names outside itself is for the caller to check. */
+struct policy *policy_read(struct reader *outer, setting group, struct slice name);
 
 /* Finds the nearest valid spelling of a word that was not understood. */
 struct spelling {

@@ -11,7 +11,10 @@ static struct slice key_of(const struct record *like, struct buffer *key)
     buffer_add_number(key, like->mark, 4);
     buffer_add_number(key, like->event, 1);
     buffer_add_number(key, like->reason, 1);
+    buffer_add_blob(key, like->would_deny, 1);
     buffer_add_number(key, like->port, 2);
+    buffer_add_number(key, map_hash(like->context), 8);
+    buffer_add_blob(key, like->policy_hash, 1);
     buffer_add(key, like->host);
     return buffer_view(key);
 }
@@ -33,7 +36,12 @@ static struct kind *kind_of(struct fold *fold, const struct record *record)
                           .event = record->event,
                           .reason = record->reason,
                           .host = slice_first(record->host, HOSTNAME_MAX + 1),
-                          .port = record->port};
+                          .port = record->port,
+                          .policy = record->policy,
+                          .policy_hash = record->policy_hash,
+                          .mode = record->mode,
+                          .would_deny = record->would_deny,
+                          .context = record->context};
     struct buffer key = {0};
     struct kind *kind = map_get(&fold->kinds, key_of(&like, &key));
     if (!kind && !admit_kind(fold, record->mark)) {
@@ -45,7 +53,9 @@ static struct kind *kind_of(struct fold *fold, const struct record *record)
         kind = ARENA_NEW(&fold->arena, struct kind, 1);
         kind->summary = like;
         kind->summary.host = arena_copy(&fold->arena, like.host);
-        kind->summary.policy_hash = arena_copy(&fold->arena, record->policy_hash);
+        kind->summary.policy = arena_copy(&fold->arena, like.policy);
+        kind->summary.policy_hash = arena_copy(&fold->arena, like.policy_hash);
+        kind->summary.context = arena_copy(&fold->arena, like.context);
         map_put(&fold->kinds, buffer_view(&key), kind);
     }
     buffer_free(&key);

@@ -15,6 +15,7 @@ struct audit_log {
     const struct audit_events *events;
     void *owner;
     const char *path;
+    uint64_t max_size; /* 0 for no bound; the owner may change it at any time */
     int fd;
     char gateway[65];
 

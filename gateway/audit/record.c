@@ -11,6 +11,8 @@ static const char *const event_names[EVENT_COUNT] = {
 
 enum kind {
     TEXT,
+    PAIRS, /* text that is written as an object */
+    FLAG,
     NUMBER,
     MEASURE, /* a number that every request shows, zero or not */
 };
@@ -27,6 +29,9 @@ static const struct field {
     size_t size;
 } fields[] = {
     FIELD("action", action, TEXT, 32),
+    FIELD("caller", caller, TEXT, 80),
+    FIELD("widened", is_widening, FLAG, 1),
+    FIELD("would_deny", would_deny, TEXT, 32),
     FIELD("protocol", protocol, TEXT, 32),
     FIELD("mac", mac, TEXT, 32),
     FIELD("source", source, TEXT, 64),
@@ -36,6 +41,7 @@ static const struct field {
     FIELD("qtype", qtype, TEXT, 16),
     FIELD("method", method, TEXT, 32),
     FIELD("path", path, TEXT, 2048),
+    FIELD("websocket", is_websocket, FLAG, 1),
     FIELD("status", status, NUMBER, 2),
     FIELD("secret", secret, TEXT, 64),
     FIELD("upstream", upstream, TEXT, 64),
@@ -46,11 +52,32 @@ static const struct field {
     FIELD("guest_traceparent", traceparent, TEXT, 128),
     FIELD("detail", detail, TEXT, 512),
     FIELD("policy_hash", policy_hash, TEXT, POLICY_HASH_LEN),
+    FIELD("policy", policy, TEXT, 64),
+    FIELD("mode", mode, TEXT, 16),
+    FIELD("context", context, PAIRS, CONTEXT_SIZE_MAX),
 };
+
+static bool is_text(const struct field *field)
+{
+    return field->kind == TEXT || field->kind == PAIRS;
+}
 
 static void *member(const struct record *record, const struct field *field)
 {
     return (char *)record + field->offset;
+}
+
+const char *event_name(enum event event)
+{
+    assert(event < EVENT_COUNT);
+    return event_names[event];
+}
+
+void record_set_policy(struct record *record, const struct policy *policy)
+{
+    record->policy = policy->name;
+    record->policy_hash = slice_make(policy->hash, POLICY_HASH_LEN);
+    record->mode = policy->mode == MODE_ENFORCE ? S("") : slice_of(mode_name(policy->mode));
 }
 
 uint64_t record_time_now(void)
@@ -76,10 +103,10 @@ void record_encode(const struct record *record, struct buffer *out)
         const struct field *field = &fields[i];
         const struct slice *text = member(record, field);
         const uint64_t *number = member(record, field);
-        if (field->kind == TEXT ? text->len == 0 : *number == 0)
+        if (is_text(field) ? text->len == 0 : *number == 0)
             continue;
         buffer_add_number(out, i, 1);
-        if (field->kind == TEXT)
+        if (is_text(field))
             buffer_add_blob(out, slice_first(*text, field->size), 2);
         else
             buffer_add_number(out, *number, field->size);
@@ -102,7 +129,7 @@ bool record_decode(struct record *record, struct cursor *in)
     uint64_t index = 0;
     while ((index = cursor_number(in, 1)) < COUNT_OF(fields) && !in->failed) {
         const struct field *field = &fields[index];
-        if (field->kind == TEXT)
+        if (is_text(field))
             *(struct slice *)member(record, field) = slice_first(cursor_blob(in, 2), field->size);
         else
             *(uint64_t *)member(record, field) = cursor_number(in, field->size);
@@ -131,7 +158,7 @@ static void write_number(struct buffer *out, struct slice key, uint64_t number)
     buffer_add_decimal(out, number);
 }
 
-static void write_time(struct buffer *out, uint64_t time_ms)
+void record_write_time(struct buffer *out, uint64_t time_ms)
 {
     /* Most records fall in the same second as the one before. */
     static _Thread_local time_t cached_second = -1;
@@ -160,20 +187,47 @@ static void write_labels(struct buffer *out, const struct sandbox_spec *sandbox)
         buffer_add_char(out, '}');
 }
 
+static void write_pairs(struct buffer *out, struct slice key, struct slice pairs)
+{
+    if (pairs.len == 0)
+        return;
+    write_key(out, key);
+    for (char before = '{'; pairs.len; before = ',') {
+        buffer_add_char(out, before);
+        encode_json_string(out, slice_split(&pairs, '\0'));
+        buffer_add_char(out, ':');
+        encode_json_utf8(out, slice_split(&pairs, '\0'));
+    }
+    buffer_add_char(out, '}');
+}
+
+static void write_field(struct buffer *out, const struct record *record, const struct field *field)
+{
+    const struct slice *text = member(record, field);
+    const uint64_t *number = member(record, field);
+    if (is_text(field)) {
+        (field->kind == TEXT ? write_text : write_pairs)(out, field->key, *text);
+    } else if (field->kind == FLAG && *number) {
+        write_key(out, field->key);
+        buffer_add(out, S("true"));
+    } else if (*number || (field->kind == MEASURE && record->serial)) {
+        write_number(out, field->key, *number);
+    }
+}
+
 void record_write_json(const struct record *record, const struct record_origin *origin,
                        struct buffer *out)
 {
     const struct sandbox_spec *sandbox = origin->sandbox;
     const struct reason_info *reason = reason_info(record->reason);
-    bool is_request = record->serial != 0;
 
     buffer_add(out, S("{\"time\":\""));
-    write_time(out, record->time_ms);
+    record_write_time(out, record->time_ms);
     buffer_add_char(out, '"');
     write_number(out, S("seq"), origin->seq);
     write_text(out, S("gateway"), origin->gateway);
-    write_text(out, S("sandbox"), slice_of(sandbox ? sandbox->id : NULL));
-    if (is_request) {
+    write_text(out, S("sandbox"), sandbox ? slice_of(sandbox->id) : record->sandbox_id);
+    if (record->serial) {
         buffer_add(out, S(",\"id\":\"r"));
         buffer_add_decimal(out, origin->run);
         buffer_add_char(out, '-');
@@ -186,17 +240,10 @@ void record_write_json(const struct record *record, const struct record_origin *
     if (record->is_open)
         buffer_add(out, S(",\"open\":true"));
 
-    for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++) {
-        const uint64_t *number = member(record, field);
-        if (field->kind == TEXT)
-            write_text(out, field->key, *(const struct slice *)member(record, field));
-        else if (*number || (field->kind == MEASURE && is_request))
-            write_number(out, field->key, *number);
-    }
-    if (sandbox) {
-        write_text(out, S("policy"), sandbox->policy->name);
+    for (const struct field *field = fields; field < fields + COUNT_OF(fields); field++)
+        write_field(out, record, field);
+    if (sandbox)
         write_labels(out, sandbox);
-    }
     write_number(out, S("v"), AUDIT_FORMAT_VERSION);
     buffer_add(out, S("}\n"));
 }

@@ -8,6 +8,7 @@
 
 enum {
     AUDIT_FORMAT_VERSION = 1,
+    CONTEXT_SIZE_MAX = 4096,
     EARLY_RECORD_MS = 1000
 };
 
@@ -31,11 +32,24 @@ struct record {
     bool is_open;     /* the request is still running, and another record will follow */
 
     struct slice detail, action, host, qtype, method, path, secret, upstream;
-    struct slice protocol, mac, source, destination, traceparent, policy_hash;
+    struct slice protocol, mac, source, destination, traceparent;
+    struct slice policy, policy_hash, mode, would_deny, caller;
+    struct slice context; /* names and values in turn, each followed by a NUL */
     uint64_t port, status, bytes_up, bytes_down, duration_ms, count;
+    uint64_t is_websocket, is_widening;
+
+    struct slice sandbox_id; /* in an admin record about a sandbox that has no mark */
 };
 
+const char *event_name(enum event event);
+
 uint64_t record_time_now(void);
+
+/* RFC 3339, in UTC and to the millisecond. */
+void record_write_time(struct buffer *out, uint64_t time_ms);
+
+/* Fills in what the record says of the policy. */
+void record_set_policy(struct record *record, const struct policy *policy);
 
 /* Long text is cut to a bound of its own field's. */
 void record_encode(const struct record *record, struct buffer *out);

@@ -42,5 +42,7 @@ struct reply reply_refusal(struct arena *arena, struct fault fault)
                (struct field){S("Proxy-Status"),
                               slice_of(arena_printf(arena, "postern; error=%s; details=\"%s\"",
                                                     info->proxy_error, info->code))});
+    if (fault.is_temporary)
+        fields_add(&reply.head.fields, arena, (struct field){S("Retry-After"), S("1")});
     return reply;
 }

@@ -40,14 +40,6 @@ static const char for_sanitizers[] =
 static const char for_sanitizers[] = "";
 #endif
 
-static bool is_listed(const char *list, struct slice name)
-{
-    for (struct slice rest = slice_of(list); rest.len;)
-        if (slice_equal(slice_split(&rest, ' '), name))
-            return true;
-    return false;
-}
-
 static bool add_rules(scmp_filter_ctx filter, uint32_t action, const char *list)
 {
     for (struct slice rest = slice_of(list); rest.len;) {
@@ -55,7 +47,7 @@ static bool add_rules(scmp_filter_ctx filter, uint32_t action, const char *list)
         char name[32];
         if (!slice_to_string(word, name, sizeof name))
             return false;
-        if (action != SCMP_ACT_ALLOW && is_listed(for_sanitizers, word))
+        if (action != SCMP_ACT_ALLOW && slice_is_among(word, for_sanitizers))
             continue;
         int number = seccomp_syscall_resolve_name(name);
         if (number >= 0 && seccomp_rule_add(filter, action, number, 0) != 0)

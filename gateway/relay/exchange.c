@@ -63,7 +63,7 @@ static void audit(struct exchange *ex, struct fault fault, bool is_open)
     record->bytes_up = ex->sends ? ex->upload.received : 0;
     record->upstream = slice_of(ex->upstream_address.text);
     record->traceparent = traceparent ? traceparent->value : S("");
-    record->policy_hash = slice_make(ex->route.policy->hash, POLICY_HASH_LEN);
+    record_set_policy(record, ex->route.policy);
     record->duration_ms = loop_now(loop_of(ex)) - ex->started;
     if (fault.reason && !record->status && record->event == EVENT_REQUEST)
         record->status = fault_status(fault);

@@ -66,7 +66,7 @@ void sandbox_audit(struct sandbox *sandbox, struct record *record, struct fault 
     record->reason = fault.reason;
     record->detail = slice_of(fault.detail);
     if (!record->policy_hash.len)
-        record->policy_hash = slice_make(sandbox->policy->hash, POLICY_HASH_LEN);
+        record_set_policy(record, sandbox->policy);
 
     if (!fold_absorb(&worker->fold, record))
         add_to_batch(worker, record);

@@ -61,15 +61,16 @@ static bool on_policy(void *owner, struct cursor *body)
 {
     struct worker *worker = owner;
     struct error error;
-    struct policy *policy = policy_parse(cursor_blob(body, 4), &error);
+    struct slice name = cursor_blob(body, 1);
+    struct policy *policy = policy_parse(name, cursor_blob(body, 4), &error);
     if (!policy) {
         report("relay: a policy does not compile: %s", error.text);
         return false;
     }
-    if (map_get(&worker->policies, slice_of(policy->hash)))
+    if (map_get(&worker->policies, name))
         policy_free(policy);
     else
-        map_put(&worker->policies, slice_of(policy->hash), policy);
+        map_put(&worker->policies, name, policy);
     return true;
 }
 

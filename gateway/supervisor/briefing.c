@@ -47,12 +47,13 @@ static void send_sandboxes(const struct supervisor *supervisor, struct channel *
     struct buffer body = {0};
     for (size_t i = 0; i < supervisor->config->sandbox_count; i++) {
         struct sandbox_spec *sandbox = &supervisor->config->sandboxes[i];
-        struct slice hash = slice_of(sandbox->policy->hash);
+        struct slice hash = sandbox->policy->name;
         if (!sandbox->port)
             continue;
 
         if (!map_get(&policies_sent, hash)) {
             map_put(&policies_sent, hash, sandbox);
+            buffer_add_blob(&body, hash, 1);
             buffer_add_blob(&body, sandbox->policy->text, 4);
             channel_send(channel, MESSAGE_POLICY, &body);
         }

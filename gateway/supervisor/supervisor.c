@@ -176,6 +176,7 @@ static bool start(struct supervisor *supervisor, struct error *error)
         !privileges_reduce(error))
         return false;
 
+    supervisor->audit.max_size = config->audit_max_size;
     audit_log_begin_run(&supervisor->audit, "start");
     child_start(supervisor);
     return true;

@@ -22,7 +22,19 @@ struct tls_context *tls_server_context(const uint8_t ticket_key[TLS_TICKET_KEY_S
 struct tls_context *tls_client_context(struct slice roots_pem, size_t *skipped,
                                        struct error *error);
 
-/* Only once its sessions are gone. */
+/* Each is PEM. */
+struct tls_credentials {
+    struct slice certificate, key; /* our own; the certificate may be followed by its chain */
+    struct slice peer_roots;
+};
+
+/* For the control API, where each end must show a certificate. */
+struct tls_context *tls_mutual_server_context(const struct tls_credentials *credentials,
+                                              struct error *error);
+struct tls_context *tls_mutual_client_context(const struct tls_credentials *credentials,
+                                              struct error *error);
+
+/* Only once its sessions are gone, unless it is a mutual one. */
 void tls_context_free(struct tls_context *context);
 
 struct tls_identity {
@@ -35,6 +47,12 @@ struct tls_identity {
 /* Each returns NULL if the library refuses the identity or the name. */
 struct tls *tls_accept(struct tls_context *context, const struct tls_identity *identity);
 struct tls *tls_connect(struct tls_context *context, const char *host, bool offers_h2);
+
+struct tls *tls_accept_mutual(struct tls_context *context);
+
+/* The common name in the verified certificate of a mutual session's client; empty if it has none.
+ */
+struct slice tls_peer_name(const struct tls *tls);
 
 void tls_free(struct tls *tls);
 

@@ -7,7 +7,7 @@
 static inline struct policy *policy_of(const char *text)
 {
     struct error error;
-    struct policy *policy = policy_parse(slice_of(text), &error);
+    struct policy *policy = policy_parse(S("policy"), slice_of(text), &error);
     CHECK(policy, "%s", error.text);
     return policy;
 }

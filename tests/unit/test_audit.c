@@ -13,6 +13,7 @@ static const struct record request = {
     .method = SLICE_INIT("POST"),
     .path = SLICE_INIT("/\"\x1b\xff"),
     .status = 200,
+    .policy = S("coding"),
     .upstream = SLICE_INIT("198.51.100.7"),
     .bytes_down = 5000000000,
 };
@@ -26,10 +27,8 @@ static void a_record_crosses_the_channel_and_becomes_one_line(void **state)
     struct cursor in = cursor_over(buffer_view(&wire));
     assert_true(record_decode(&decoded, &in) && cursor_finished(&in));
 
-    struct policy policy = {.name = S("coding")};
     struct label label = {S("team"), S("caf\xc3\xa9")};
-    struct sandbox_spec sandbox = {
-        .id = "dev1", .policy = &policy, .labels = &label, .label_count = 1};
+    struct sandbox_spec sandbox = {.id = "dev1", .labels = &label, .label_count = 1};
     record_write_json(&decoded, &(struct record_origin){4182, 1, S("gw7"), &sandbox}, &line);
     assert_slice(
         buffer_view(&line),

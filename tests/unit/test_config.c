@@ -121,7 +121,7 @@ static void what_people_type_means_the_same(void **state)
     buffer_add(&utf16, S("\xff\xfe"));
     for (size_t i = 0; i < variants[0].len; i++)
         buffer_add(&utf16, slice_make((char[]){variants[0].data[i], 0}, 2));
-    struct policy *wide = policy_parse(buffer_view(&utf16), &error);
+    struct policy *wide = policy_parse(S("p"), buffer_view(&utf16), &error);
     REQUIRE(wide);
     assert_string_equal(wide->hash, clean->hash);
     policy_free(wide);

@@ -1,0 +1,39 @@
+#include "rules/policy.h"
+
+#include <stdlib.h>
+
+bool words_contain(struct words words, struct slice word)
+{
+    for (size_t i = 0; i < words.count; i++)
+        if (slice_equal(words.items[i], word))
+            return true;
+    return false;
+}
+
+const char *mode_name(enum mode mode)
+{
+    static const char *const names[MODE_COUNT] = {
+        [MODE_ENFORCE] = "enforce", [MODE_LEARN] = "learn", [MODE_OBSERVE] = "observe"};
+    assert(mode < MODE_COUNT);
+    return names[mode];
+}
+
+/* The count of holders is no part of what `const` promises. */
+
+const struct policy *policy_hold(const struct policy *policy)
+{
+    if (policy)
+        ((struct policy *)policy)->holders++;
+    return policy;
+}
+
+void policy_free(const struct policy *policy)
+{
+    struct policy *own = (struct policy *)policy;
+    if (!own || --own->holders > 0)
+        return;
+    map_free(&own->rules_by_name, NULL);
+    map_free(&own->bindings_by_name, NULL);
+    arena_free(&own->arena);
+    free(own);
+}

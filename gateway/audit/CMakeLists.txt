@@ -1,1 +1,3 @@
-postern_module(audit SOURCES fold.c log.c record.c USES base io rules HIDES PkgConfig::jansson)
+postern_module(audit
+  SOURCES fold.c follow.c line.c log.c metrics.c reader.c record.c segments.c store.c
+  USES base io rules)

@@ -6,6 +6,27 @@
 
 struct audit_log;
 
+enum {
+    METRICS_ACTIONS = 18,
+    METRICS_BUCKETS = 14,
+    METRICS_STATUS_CLASSES = 5,
+};
+
+/* The zero value has counted nothing. */
+struct metrics {
+    uint64_t decisions[EVENT_COUNT][REASON_COUNT];
+    uint64_t waived[REASON_COUNT];
+    uint64_t bytes_up[EVENT_COUNT], bytes_down[EVENT_COUNT];
+    uint64_t responses[METRICS_STATUS_CLASSES];
+    uint64_t durations[METRICS_BUCKETS], duration_sum_ms;
+    uint64_t actions[METRICS_ACTIONS][2]; /* done, and refused */
+    uint64_t widenings;
+    uint64_t lost;
+};
+
+/* A folded record counts for all that it stands for, and an early one not at all. */
+void metrics_count(struct metrics *metrics, const struct record *record);
+
 /* What the supervisor knows of the present. */
 struct gauges {
     bool is_serving;

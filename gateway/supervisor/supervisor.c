@@ -170,8 +170,8 @@ static bool start(struct supervisor *supervisor, struct error *error)
         return false;
     supervisor->bridge = bridge_plan(&supervisor->loop, config, &bridge_events, supervisor, error);
     if (!supervisor->bridge || !open_state(supervisor, error) || !control_open(supervisor, error) ||
-        !audit_log_open(&supervisor->audit, &supervisor->loop, config->audit_file, &audit_events,
-                        supervisor, error) ||
+        !audit_log_open(&supervisor->audit, &supervisor->loop, config->audit_file,
+                        config->state_dir, &audit_events, supervisor, error) ||
         !bridge_build(supervisor->bridge, supervisor->inputs.workers, error) ||
         !privileges_reduce(error))
         return false;

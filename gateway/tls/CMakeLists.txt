@@ -1,1 +1,1 @@
-postern_module(tls SOURCES context.c hello.c session.c USES base HIDES wolfssl)
+postern_module(tls SOURCES context.c hello.c mutual.c session.c subject.c USES base HIDES wolfssl)

@@ -17,9 +17,10 @@ enum {
     RSA_BITS_MIN = 2048
 };
 
-static struct tls_context *context_new(WOLFSSL_METHOD *(*method)(void), struct error *error)
+struct tls_context *tls_context_new(WOLFSSL_METHOD *(*method)(void), struct error *error)
 {
     struct tls_context *context = NEW(struct tls_context);
+    context->references = 1;
     if (wolfSSL_Init() == WOLFSSL_SUCCESS)
         context->wolf = wolfSSL_CTX_new(method());
 
@@ -40,7 +41,7 @@ static struct tls_context *context_new(WOLFSSL_METHOD *(*method)(void), struct e
 
 void tls_context_free(struct tls_context *context)
 {
-    if (!context)
+    if (!context || --context->references > 0)
         return;
     wolfSSL_CTX_free(context->wolf);
     wolfSSL_Cleanup();
@@ -77,7 +78,7 @@ static int on_ticket(WOLFSSL *wolf, byte key_name[WOLFSSL_TICKET_NAME_SZ],
 struct tls_context *tls_server_context(const uint8_t ticket_key[TLS_TICKET_KEY_SIZE],
                                        struct error *error)
 {
-    struct tls_context *context = context_new(wolfSSLv23_server_method, error);
+    struct tls_context *context = tls_context_new(wolfSSLv23_server_method, error);
     if (!context)
         return NULL;
     memcpy(context->ticket_key, ticket_key, TLS_TICKET_KEY_SIZE);
@@ -102,23 +103,27 @@ static struct slice take_certificate(struct slice *pem)
     return certificate;
 }
 
-struct tls_context *tls_client_context(struct slice roots_pem, size_t *skipped, struct error *error)
+bool tls_context_load_roots(struct tls_context *context, struct slice pem, size_t *skipped)
 {
-    struct tls_context *context = context_new(wolfSSLv23_client_method, error);
-    if (!context)
-        return NULL;
-    wolfSSL_CTX_set_verify(context->wolf, WOLFSSL_VERIFY_PEER, NULL);
-
     size_t loaded = 0;
     *skipped = 0;
-    for (struct slice root; (root = take_certificate(&roots_pem)).len;) {
+    for (struct slice root; (root = take_certificate(&pem)).len;) {
         if (wolfSSL_CTX_load_verify_buffer(context->wolf, (const byte *)root.data, (long)root.len,
                                            WOLFSSL_FILETYPE_PEM) == WOLFSSL_SUCCESS)
             loaded++;
         else
             ++*skipped;
     }
-    if (loaded > 0)
+    return loaded > 0;
+}
+
+struct tls_context *tls_client_context(struct slice roots_pem, size_t *skipped, struct error *error)
+{
+    struct tls_context *context = tls_context_new(wolfSSLv23_client_method, error);
+    if (!context)
+        return NULL;
+    wolfSSL_CTX_set_verify(context->wolf, WOLFSSL_VERIFY_PEER, NULL);
+    if (tls_context_load_roots(context, roots_pem, skipped))
         return context;
     error_set(error, "no usable root certificate, in PEM form, is there to verify origins with");
     tls_context_free(context);

@@ -31,25 +31,26 @@ int tls_on_write(WOLFSSL *wolf, char *bytes, int size, void *session)
     return size;
 }
 
-static struct tls *session_new(struct tls_context *context, struct slice server_name)
+struct tls *tls_session_new(struct tls_context *context)
 {
-    struct tls *tls = NEW(struct tls);
-    tls->context = context;
-    tls->wolf = wolfSSL_new(context->wolf);
-    if (!tls->wolf || wolfSSL_UseSNI(tls->wolf, WOLFSSL_SNI_HOST_NAME, server_name.data,
-                                     (word16)server_name.len) != WOLFSSL_SUCCESS) {
-        tls_free(tls);
+    WOLFSSL *wolf = wolfSSL_new(context->wolf);
+    if (!wolf)
         return NULL;
-    }
-    wolfSSL_SetIOReadCtx(tls->wolf, tls);
-    wolfSSL_SetIOWriteCtx(tls->wolf, tls);
+    struct tls *tls = NEW(struct tls);
+    tls->wolf = wolf;
+    tls->context = context;
+    context->references++;
+    wolfSSL_SetIOReadCtx(wolf, tls);
+    wolfSSL_SetIOWriteCtx(wolf, tls);
     return tls;
 }
 
 void tls_free(struct tls *tls)
 {
-    if (tls)
-        wolfSSL_free(tls->wolf);
+    if (!tls)
+        return;
+    wolfSSL_free(tls->wolf);
+    tls_context_free(tls->context);
     free(tls);
 }
 
@@ -58,6 +59,14 @@ static struct tls *keep_if(bool ok, struct tls *tls)
     if (!ok)
         tls_free(tls);
     return ok ? tls : NULL;
+}
+
+static struct tls *named_session_new(struct tls_context *context, struct slice server_name)
+{
+    struct tls *tls = tls_session_new(context);
+    return keep_if(tls && wolfSSL_UseSNI(tls->wolf, WOLFSSL_SNI_HOST_NAME, server_name.data,
+                                         (word16)server_name.len) == WOLFSSL_SUCCESS,
+                   tls);
 }
 
 static bool use_protocol(struct tls *tls, const char *protocol)
@@ -78,10 +87,10 @@ static bool set_ticket_scope(struct tls *tls, const struct tls_identity *identit
 
 struct tls *tls_accept(struct tls_context *context, const struct tls_identity *identity)
 {
-    struct tls *tls = session_new(context, identity->server_name);
+    struct tls *tls = named_session_new(context, identity->server_name);
     if (!tls)
         return NULL;
-    tls->is_server = true;
+    tls->is_server = tls->needs_sni = true;
     wolfSSL_SNI_SetOptions(tls->wolf, WOLFSSL_SNI_HOST_NAME, WOLFSSL_SNI_ABORT_ON_ABSENCE);
 
     struct slice certificate = identity->certificate;
@@ -99,7 +108,7 @@ struct tls *tls_accept(struct tls_context *context, const struct tls_identity *i
 
 struct tls *tls_connect(struct tls_context *context, const char *host, bool offers_h2)
 {
-    struct tls *tls = session_new(context, slice_of(host));
+    struct tls *tls = named_session_new(context, slice_of(host));
     if (!tls)
         return NULL;
     /* The name is checked only when that is asked for, on each connection. */
@@ -123,7 +132,7 @@ static enum tls_state shake_hands(struct tls *tls)
     int result = tls->is_server ? wolfSSL_accept(tls->wolf) : wolfSSL_connect(tls->wolf);
     if (result != WOLFSSL_SUCCESS)
         return state_after(tls, result);
-    if (tls->is_server &&
+    if (tls->needs_sni &&
         wolfSSL_SNI_Status(tls->wolf, WOLFSSL_SNI_HOST_NAME) != WOLFSSL_SNI_REAL_MATCH)
         return TLS_FAILED;
     tls->is_established = true;
@@ -197,6 +206,7 @@ enum tls_failure tls_failure(const struct tls *tls)
     case ASN_AFTER_DATE_E:
         return TLS_FAILURE_EXPIRED;
     case DOMAIN_NAME_MISMATCH:
+    case IPADDR_MISMATCH:
         return TLS_FAILURE_WRONG_NAME;
     default:
         return peer_refused_certificate(tls) ? TLS_FAILURE_WE_ARE_UNTRUSTED : TLS_FAILURE_OTHER;

@@ -7,7 +7,8 @@
 
 enum {
     TLS_RECORD_MAX = 16384,
-    TLS_TICKET_KEY_SIZE = 32
+    TLS_TICKET_KEY_SIZE = 32,
+    TLS_PEER_NAME_MAX = 64
 };
 
 struct tls_context;
@@ -28,13 +29,13 @@ struct tls_credentials {
     struct slice peer_roots;
 };
 
-/* For the control API, where each end must show a certificate. */
+/* For the control API, where each end must show a certificate and no session is resumed. */
 struct tls_context *tls_mutual_server_context(const struct tls_credentials *credentials,
                                               struct error *error);
 struct tls_context *tls_mutual_client_context(const struct tls_credentials *credentials,
                                               struct error *error);
 
-/* Only once its sessions are gone, unless it is a mutual one. */
+/* Its sessions go on, and the last of them takes it along. Accepts NULL. */
 void tls_context_free(struct tls_context *context);
 
 struct tls_identity {
@@ -49,9 +50,13 @@ struct tls *tls_accept(struct tls_context *context, const struct tls_identity *i
 struct tls *tls_connect(struct tls_context *context, const char *host, bool offers_h2);
 
 struct tls *tls_accept_mutual(struct tls_context *context);
+/* `host` is an address, "localhost" or a name with a dot, and the server's certificate must list
+ * it. */
+struct tls *tls_connect_mutual(struct tls_context *context, const char *host);
 
-/* The common name in the verified certificate of a mutual session's client; empty if it has none.
- */
+/* The common name in the verified certificate of a mutual session's client, followed by a NUL. It
+ * is empty before the handshake is over, and for a name that is absent, given twice, longer than
+ * TLS_PEER_NAME_MAX or holds a control character. */
 struct slice tls_peer_name(const struct tls *tls);
 
 void tls_free(struct tls *tls);

@@ -108,12 +108,19 @@ MISTAKES = {
         "llm",
     ),
     "misspelt proxy key": (TIMEOUT, f"proxy = {{ {PROXY} exept = [ ]; }};", "except"),
+    "misspelt mode": ("coding = {", 'coding = { mode = "lern";', "learn"),
+    "misspelt budget": ("coding = {", "coding = { limits = { conections = 1; };", "connections"),
+    "budget of nothing": ("coding = {", "coding = { limits = { connections = 0; };", "connections"),
+    "size with no unit": ("coding = {", 'coding = { limits = { bytes_up = "10"; };', "size"),
+    "dangling narrow_to": ('[ "POST" ];', '[ "POST" ]; narrow_to = "codng";', "coding"),
+    "dangling ceiling": ('control.sock";', 'control.sock"; ceiling = "codng";', "coding"),
+    "listener with no keys": ('control.sock";', 'control.sock"; listen = "127.0.0.1:7443";', ""),
+    "secret for a wildcard": ('"llm.key";', '"llm.key"; hosts = [ "*.example.com" ];', "exact"),
+    "tiny log": ('audit.jsonl";', 'audit.jsonl"; max_size = "1KiB";', "max_size"),
     "unbuilt vlan": ('"tap1";', '"tap1"; vlan = 7;', "vlan"),
     "unbuilt shared_port": ('"tap1";', '"tap1"; shared_port = true;', "shared_port"),
     "unbuilt inbound": ('"tap1";', '"tap1"; inbound = ( );', "inbound"),
     "unbuilt use": ("coding = {", 'coding = { use = [ "github" ];', "use"),
-    "unbuilt limits": ("coding = {", "coding = { limits = { };", "limits"),
-    "unbuilt mode": ("coding = {", 'coding = { mode = "learn";', "mode"),
 }
 
 HABITS = {
@@ -193,6 +200,8 @@ def test_file_as_people_type_it_means_the_same(gateway, old, new):
         (GIT, '"tcp://git.example.com:443"'),
         ('[ "POST" ];', '[ "POST" ]; websocket = true;'),
         ("coding = {", "coding = { explain_denials = true;"),
+        ("coding = {", 'coding = { mode = "learn";'),
+        ("coding = {", "coding = { limits = { connections = 8; };"),
     ],
 )
 def test_policy_hash_changes_with_the_policy(gateway, old, new):

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "rules/config_parts.h"
+#include "rules/diff.h"
 #include "rules/syntax.h"
 
 /* Agents' own request guards refuse every special-purpose range, so the default is ordinary unicast
@@ -203,6 +204,13 @@ static void read_policies(struct reader *reader, setting group, struct config *c
     }
     for (size_t i = 0; i < config->policy_count; i++)
         config_check_names(reader, config, config->policies[i]);
+
+    for (size_t i = 0; i < config->policy_count && !reader->failed; i++) {
+        unsigned line;
+        struct error error;
+        if (!diff_check_narrowing((struct stance){config, config->policies[i]}, &line, &error))
+            reader_fail_at(reader, line, "%s", error.text);
+    }
 }
 
 static void read_root(struct reader *reader, setting root, struct config *config)

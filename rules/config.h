@@ -3,6 +3,8 @@
 
 #include "rules/policy.h"
 
+#define CONFIG_SIZE_MAX (16 * MIB)
+
 enum {
     SANDBOXES_MAX = 65535,
     WORKERS_MAX = 64,

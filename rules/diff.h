@@ -1,10 +1,14 @@
 /* What a change widens and narrows. It compares what policies permit, not their text, and what it
- * cannot show to be no wider, it calls wider. */
+ * cannot show to be no wider, it calls wider. The work on any two policies is bounded. */
 #pragma once
 
 #include <jansson.h>
 
 #include "rules/config.h"
+
+enum {
+    DIFF_LISTED_MAX = 100 /* in each direction, so that narrowings never crowd out a widening */
+};
 
 /* A policy, and the configuration in which its `narrow_to` names are looked up. */
 struct stance {
@@ -15,10 +19,12 @@ struct stance {
 /* The zero value is no change. It borrows nothing. */
 struct diff {
     bool is_wider;
-    json_t *changes;
+    bool is_cut; /* there are more changes than are listed */
+    json_t *widenings, *narrowings;
 };
 
-/* Each adds its findings to `diff`. `subject` says whose they are, such as "sandbox dev1". */
+/* Each adds its findings to `diff`. `subject` says whose they are, such as "sandbox dev1".
+ * Policies must have passed diff_check_narrowing(), as those of a configuration have. */
 void diff_policies(struct diff *diff, const char *subject, struct stance old, struct stance new);
 void diff_configs(struct diff *diff, const struct config *old, const struct config *new);
 

@@ -6,6 +6,7 @@ postern_module(cli
     cli.c
     command.c
     demo.c
+    diff.c
     explain.c
     help.c
     options.c

@@ -9,6 +9,7 @@ extern const struct command command_ca_export;
 extern const struct command command_ca_install;
 extern const struct command command_check;
 extern const struct command command_demo;
+extern const struct command command_diff;
 extern const struct command command_explain;
 extern const struct command command_relay;
 extern const struct command command_serve;
@@ -25,3 +26,6 @@ json_t *cli_json_text(struct slice text);
 
 /* Prints one line, and releases `json`. */
 void cli_print_json(json_t *json);
+
+/* Prints a diff, as diff_json() gives it, for people. */
+void cli_print_diff(const json_t *diff);

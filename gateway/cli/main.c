@@ -7,6 +7,7 @@ static const struct command *const commands[] = {
     &command_status,
     &command_check,
     &command_explain,
+    &command_diff,
     &command_ca_export,
     &command_ca_install,
     &command_demo,

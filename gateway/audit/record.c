@@ -36,6 +36,7 @@ static const struct field {
     FIELD("mac", mac, TEXT, 32),
     FIELD("source", source, TEXT, 64),
     FIELD("destination", destination, TEXT, 64),
+    FIELD("scheme", scheme, TEXT, 8),
     FIELD("host", host, TEXT, 256),
     FIELD("port", port, NUMBER, 2),
     FIELD("qtype", qtype, TEXT, 16),

@@ -31,7 +31,7 @@ struct record {
     uint64_t serial;  /* a request's or a raw connection's, unique within one relay */
     bool is_open;     /* the request is still running, and another record will follow */
 
-    struct slice detail, action, host, qtype, method, path, secret, upstream;
+    struct slice detail, action, scheme, host, qtype, method, path, secret, upstream;
     struct slice protocol, mac, source, destination, traceparent;
     struct slice policy, policy_hash, mode, would_deny, caller;
     struct slice context; /* names and values in turn, each followed by a NUL */

@@ -56,6 +56,8 @@ static void audit(struct exchange *ex, struct fault fault, bool is_open)
     struct record *record = &ex->record;
 
     record->is_open = is_open;
+    if (record->event == EVENT_REQUEST)
+        record->scheme = scheme_name(request->destination.scheme);
     record->host = request->destination.host;
     record->port = request->destination.port;
     record->method = request->method;

@@ -5,14 +5,22 @@ postern_module(cli
     check.c
     cli.c
     command.c
+    definition.c
     demo.c
     diff.c
     explain.c
     help.c
     options.c
+    peer.c
+    reload.c
+    remote.c
+    roster.c
+    sandbox.c
+    secret.c
     serve.c
     status.c
-  USES base rules PkgConfig::jansson
+    terminal.c
+  USES base rules tls PkgConfig::jansson
   HIDES ca demo http io relay secrets supervisor)
 
 add_executable(postern main.c)

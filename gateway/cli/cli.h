@@ -7,11 +7,22 @@
 
 extern const struct command command_ca_export;
 extern const struct command command_ca_install;
+extern const struct command command_ca_rotate;
 extern const struct command command_check;
 extern const struct command command_demo;
 extern const struct command command_diff;
 extern const struct command command_explain;
 extern const struct command command_relay;
+extern const struct command command_reload;
+extern const struct command command_sandbox_add;
+extern const struct command command_sandbox_context;
+extern const struct command command_sandbox_list;
+extern const struct command command_sandbox_park;
+extern const struct command command_sandbox_remove;
+extern const struct command command_sandbox_reset;
+extern const struct command command_sandbox_set_policy;
+extern const struct command command_sandbox_show;
+extern const struct command command_secret_revoke;
 extern const struct command command_serve;
 extern const struct command command_status;
 

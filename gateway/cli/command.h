@@ -11,6 +11,7 @@ enum exit_status {
     EXIT_MISUSE     /* likewise; its help is printed too, and the process exits as for an error */
 };
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): ordered as the help shows them
 struct command_option {
     const char *name;
     char letter;       /* or 0 */

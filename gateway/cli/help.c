@@ -3,7 +3,7 @@
 #include "cli/options.h"
 
 enum {
-    TEXT_COLUMN = 28
+    TEXT_COLUMN = 32
 };
 
 /* Ends a line that is `width` long so far. Each line of `text` starts in the second column. */

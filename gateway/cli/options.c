@@ -57,11 +57,10 @@ static const char *describe_fault(const struct grammar *grammar, const char *own
         return arena_printf(arena, "--%s needs a value: %s", row->name, row->value);
     if (row)
         return arena_printf(arena, "--%s takes no value", row->name);
-    if (optopt)
-        return arena_printf(arena, "%s has no -%c", owner, optopt);
-    struct slice typed = slice_of(argv[optind - 1]);
+    struct slice typed = slice_of(optopt ? arena_printf(arena, "-%c", optopt) : argv[optind - 1]);
     struct slice name = slice_split(&typed, '=');
-    return arena_printf(arena, "%s has no %.*s", owner, SLICE_ARG(name));
+    return owner ? arena_printf(arena, "%s has no %.*s", owner, SLICE_ARG(name))
+                 : arena_printf(arena, "%.*s needs a command that has it", SLICE_ARG(name));
 }
 
 struct command_line options_read(const struct command *command, int argc, char **argv,
@@ -86,7 +85,7 @@ struct command_line options_read(const struct command *command, int argc, char *
         else if (row)
             line.given[line.given_count++] = (struct given_option){row, row->value ? optarg : ""};
         else if (!line.fault)
-            line.fault = describe_fault(&grammar, command ? command->name : "postern", argv, arena);
+            line.fault = describe_fault(&grammar, command ? command->name : NULL, argv, arena);
     }
     while (optind < argc) /* those after "--" */
         line.words[line.word_count++] = argv[optind++];
@@ -101,7 +100,7 @@ bool options_has(const struct command_line *line, const char *name)
     return false;
 }
 
-static const struct command_option *find_named(const struct command_option *table, const char *name)
+const struct command_option *options_find(const struct command_option *table, const char *name)
 {
     for (const struct command_option *row = table; row && row->name; row++)
         if (strcmp(row->name, name) == 0)
@@ -111,8 +110,8 @@ static const struct command_option *find_named(const struct command_option *tabl
 
 const char *cli_option_at(const struct invocation *call, const char *name, size_t index)
 {
-    const struct command_option *row = find_named(call->command->options, name);
-    row = row ? row : find_named(common_options, name);
+    const struct command_option *row = options_find(call->command->options, name);
+    row = row ? row : options_find(common_options, name);
     assert(row);
 
     const char *last = NULL;

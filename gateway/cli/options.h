@@ -24,4 +24,7 @@ extern const struct command_option common_options[];
 struct command_line options_read(const struct command *command, int argc, char **argv,
                                  struct arena *arena);
 
+/* The row of that name, or NULL. `table` may be NULL. */
+const struct command_option *options_find(const struct command_option *table, const char *name);
+
 bool options_has(const struct command_line *line, const char *name);

@@ -3,40 +3,45 @@
 
 #include "cli/api.h"
 #include "cli/cli.h"
-
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "-";
-}
+#include "cli/roster.h"
+#include "cli/terminal.h"
 
 static void print_status(const json_t *status, bool is_serving)
 {
+    struct arena arena = {0};
     printf("%s (version %s, pid %lld, workers %lld)\n",
-           is_serving ? "serving" : "starting or stopping", text_at(status, "version"),
+           is_serving ? "serving" : "starting or stopping",
+           terminal_member(status, "version", "-", &arena),
            json_integer_value(json_object_get(status, "pid")),
            json_integer_value(json_object_get(status, "workers")));
-    if (json_is_false(json_object_get(status, "audit_available")))
-        puts("The audit log cannot be written, so new requests are refused.");
+    roster_print(json_object_get(status, "sandboxes"));
 
-    const json_t *sandboxes = json_object_get(status, "sandboxes");
-    for (size_t i = 0; i < json_array_size(sandboxes); i++) {
-        const json_t *sandbox = json_array_get(sandboxes, i);
-        const char *state = json_is_true(json_object_get(sandbox, "attached")) ? "attached"
-                            : json_is_null(json_object_get(sandbox, "port"))   ? "parked"
-                                                                               : "waiting";
-        printf("  %-20s %-15s %-8s  %s %s\n", text_at(sandbox, "id"), text_at(sandbox, "port"),
-               state, text_at(sandbox, "policy_hash"), text_at(sandbox, "policy"));
-    }
+    const json_t *revoked = json_object_get(status, "revoked_secrets");
+    for (size_t i = 0; i < json_array_size(revoked); i++)
+        roster_warn("secret %s is revoked, until its source holds another value",
+                    terminal_text(slice_of(json_string_value(json_array_get(revoked, i))), &arena));
+    if (json_is_false(json_object_get(status, "audit_available")))
+        roster_warn("The audit log cannot be written, so new requests are refused.");
+    arena_free(&arena);
 }
 
 static enum exit_status run_status(const struct invocation *call, struct error *error)
 {
-    bool is_absent = false;
-    json_t *status = api_get(call->config->control_socket, "/v1/status", &is_absent, error);
-    if (!status && !is_absent)
+    static const struct api_request request = {"GET", "/v1/status"};
+    struct peer peer;
+    struct api_reply reply = {0};
+    enum api_outcome outcome =
+        peer_find(&peer, call, error) ? api_call(&peer, &request, &reply, error) : API_FAILED;
+    peer_free(&peer);
+    if (outcome == API_FAILED)
         return EXIT_ERROR;
+    if (outcome == API_ANSWERED && reply.status != 200) {
+        api_describe_problem(&reply, error);
+        json_decref(reply.json);
+        return EXIT_ERROR;
+    }
 
+    json_t *status = reply.json;
     bool is_serving = json_is_true(json_object_get(status, "serving"));
     if (call->wants_json)
         cli_print_json(status ? json_incref(status) : json_pack("{s:b}", "serving", false));
@@ -50,8 +55,7 @@ static enum exit_status run_status(const struct invocation *call, struct error *
 
 const struct command command_status = {
     .name = "status",
-    .summary = "say whether it is serving",
-    .options = OPTIONS(OPTION_JSON),
-    .needs_config = true,
+    .summary = "say whether it is serving, and whom",
+    .options = OPTIONS(OPTION_JSON, OPTIONS_PEER),
     .run = run_status,
 };

@@ -22,6 +22,9 @@ struct scope {
     size_t path_count;
 };
 
+/* Whether some request is in both. */
+bool scopes_overlap(const struct scope *a, const struct scope *b);
+
 enum wildcard {
     WILDCARD_NONE,
     WILDCARD_ONE,  /* "*.": exactly one more label */
@@ -124,3 +127,4 @@ void policy_free(const struct policy *policy);
 void policy_write(const struct policy *policy, struct buffer *out);
 void rule_write(const struct rule *rule, struct buffer *out);
 void host_pattern_write(const struct host_pattern *host, struct buffer *out);
+void policy_write_string(struct buffer *out, struct slice text);

@@ -201,7 +201,7 @@ static void read_slot(struct reader *reader, setting s, struct binding *binding)
         reader_fail(reader, header, "the %s header cannot carry a credential", binding->slot.data);
 }
 
-static bool scopes_overlap(const struct scope *a, const struct scope *b)
+bool scopes_overlap(const struct scope *a, const struct scope *b)
 {
     bool share_method = !a->methods.count || !b->methods.count;
     for (size_t i = 0; i < a->methods.count; i++)

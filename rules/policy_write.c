@@ -4,7 +4,7 @@
 
 #include "rules/policy.h"
 
-static void write_string(struct buffer *out, struct slice text)
+void policy_write_string(struct buffer *out, struct slice text)
 {
     buffer_add_char(out, '"');
     for (size_t i = 0; i < text.len; i++) {
@@ -18,7 +18,7 @@ static void write_string(struct buffer *out, struct slice text)
 static void write_setting(struct buffer *out, const char *key, struct slice value)
 {
     buffer_printf(out, " %s = ", key);
-    write_string(out, value);
+    policy_write_string(out, value);
     buffer_add_char(out, ';');
 }
 
@@ -28,7 +28,7 @@ static void write_item(struct buffer *out, const char *key, size_t index, size_t
 {
     if (index == 0)
         buffer_printf(out, " %s = [ ", key);
-    write_string(out, value);
+    policy_write_string(out, value);
     buffer_add(out, index + 1 < count ? S(", ") : S(" ];"));
 }
 

@@ -5,9 +5,7 @@ postern_module(ca
   HIDES wolfssl PkgConfig::ext2fs PkgConfig::com_err)
 
 # The script is a file of its own, where shellcheck can read it, and reaches trust.c as an array.
-file(READ install.sh script HEX)
-string(REGEX REPLACE ".." "0x\\0," script "${script}")
+postern_embed(script install.sh)
 file(CONFIGURE OUTPUT generated/ca/install_script.h
   CONTENT "static const unsigned char install_script[] = {${script}};\n")
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS install.sh)
 target_include_directories(ca PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

@@ -13,3 +13,13 @@ function(postern_module name)
   target_include_directories(${name} PUBLIC ${include_root})
   target_link_libraries(${name} PUBLIC ${arg_USES} PRIVATE ${arg_HIDES} strict_warnings)
 endfunction()
+
+# postern_embed(VARIABLE FILE)
+#
+# Sets VARIABLE to the file's bytes as the body of a C array, and configures again when they change.
+function(postern_embed variable path)
+  file(READ ${path} bytes HEX)
+  string(REGEX REPLACE ".." "0x\\0," bytes "${bytes}")
+  set(${variable} "${bytes}" PARENT_SCOPE)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+endfunction()

@@ -180,11 +180,27 @@ const struct policy *config_require_policy(struct reader *reader, const struct c
     return policy;
 }
 
+static void check_binding_secret(struct reader *reader, const struct config *config,
+                                 const struct binding *binding)
+{
+    if (config_require_secret(reader, config, binding->secret, binding->line) || !binding->preset)
+        return;
+
+    /* The name may be a preset's default, which is nowhere in the file. */
+    struct error cause = *reader->error;
+    error_set(
+        reader->error,
+        "%s%s The preset %s sends it: add it to \"secrets\", as NAME = { file = \"PATH\"; }, or "
+        "write { preset = \"%s\"; secret = \"OTHER\"; }, or secret = false for no credential",
+        cause.text, slice_ends_with(slice_of(cause.text), S("?")) ? "" : ".", binding->preset,
+        binding->preset);
+}
+
 void config_check_names(struct reader *reader, const struct config *config,
                         const struct policy *policy)
 {
     for (size_t i = 0; i < policy->binding_count && !reader->failed; i++)
-        config_require_secret(reader, config, policy->bindings[i].secret, policy->bindings[i].line);
+        check_binding_secret(reader, config, &policy->bindings[i]);
     for (size_t i = 0; i < policy->rule_count && !reader->failed; i++)
         if (policy->rules[i].narrow_to.len)
             config_require_policy(reader, config, policy->rules[i].narrow_to,

@@ -294,3 +294,17 @@ bool path_patterns_overlap(const struct path_pattern *a, const struct path_patte
             return false;
     return (left.len == 0 || right_is_subtree) && (right.len == 0 || left_is_subtree);
 }
+
+bool path_pattern_includes(const struct path_pattern *outer, const struct path_pattern *inner)
+{
+    /* A star of `inner` is taken for a letter, which only a star of `outer` can match. */
+    bool includes =
+        slice_ends_with(outer->text, S("/**")) || !slice_ends_with(inner->text, S("/**"));
+    for (size_t i = 0; includes && i < inner->form_count; i++) {
+        struct slice form = inner->forms[i];
+        strip_subtree(&form);
+        includes = form.len ? path_pattern_matches(outer, form, false)
+                            : slice_equal(outer->text, inner->text);
+    }
+    return includes;
+}

@@ -35,3 +35,6 @@ bool path_pattern_matches(const struct path_pattern *pattern, struct slice readi
 
 /* Whether some path matches both. */
 bool path_patterns_overlap(const struct path_pattern *a, const struct path_pattern *b);
+
+/* Whether every path that matches `inner` matches `outer`. It errs towards no. */
+bool path_pattern_includes(const struct path_pattern *outer, const struct path_pattern *inner);

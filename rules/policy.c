@@ -10,6 +10,20 @@ bool words_contain(struct words words, struct slice word)
     return false;
 }
 
+bool scope_includes(const struct scope *outer, const struct scope *inner)
+{
+    bool includes = (inner->methods.count || !outer->methods.count) &&
+                    (inner->path_count || !outer->path_count);
+    for (size_t i = 0; includes && outer->methods.count && i < inner->methods.count; i++)
+        includes = words_contain(outer->methods, inner->methods.items[i]);
+    for (size_t i = 0; includes && outer->path_count && i < inner->path_count; i++) {
+        includes = false;
+        for (size_t o = 0; !includes && o < outer->path_count; o++)
+            includes = path_pattern_includes(&outer->paths[o], &inner->paths[i]);
+    }
+    return includes;
+}
+
 const char *mode_name(enum mode mode)
 {
     static const char *const names[MODE_COUNT] = {

@@ -24,6 +24,8 @@ struct scope {
 
 /* Whether some request is in both. */
 bool scopes_overlap(const struct scope *a, const struct scope *b);
+/* Whether `outer` covers all that `inner` does. It errs towards no. */
+bool scope_includes(const struct scope *outer, const struct scope *inner);
 
 enum wildcard {
     WILDCARD_NONE,
@@ -47,6 +49,7 @@ struct rule {
     bool keeps_guest_credentials;
     bool allows_websocket; /* by default, if it lists no methods */
     unsigned line;
+    const char *preset; /* the one that it came from, or NULL */
     struct host_pattern host;
     struct scope scope;
     struct networks networks;
@@ -62,6 +65,7 @@ enum slot_kind {
 
 struct binding {
     unsigned line;
+    const char *preset;       /* the one that it came from, or NULL */
     struct host_pattern host; /* always HTTPS and exact */
     struct scope scope;
     struct slice secret;

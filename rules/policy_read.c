@@ -5,7 +5,7 @@
 
 #include "base/alloc.h"
 #include "rules/judge.h"
-#include "rules/setting.h"
+#include "rules/preset_parts.h"
 #include "rules/slots.h"
 #include "rules/syntax.h"
 
@@ -73,7 +73,7 @@ static struct rule read_rule(struct reader *reader, setting s, bool is_deny)
                                     : "host methods paths networks websocket guest_credentials "
                                       "narrow_to");
 
-    struct rule rule = {.is_deny = is_deny, .line = setting_line(s)};
+    struct rule rule = {.is_deny = is_deny, .line = setting_line(s), .preset = preset_origin(s)};
     rule.host = setting_host(reader, is_group ? setting_require(reader, s, "host") : s, is_deny);
     rule.scope = read_scope(reader, s, is_deny);
     rule.networks = setting_networks(reader, setting_member(s, "networks"));
@@ -121,18 +121,27 @@ static void check_one_target(struct reader *reader, const struct policy *policy)
     }
 }
 
-static void read_rules(struct reader *reader, setting group, struct policy *policy)
+static void read_rules(struct reader *reader, setting group, setting presets, struct policy *policy)
 {
     setting allow = setting_member(group, "allow");
-    setting deny = setting_member(group, "deny");
-    size_t allow_count = setting_item_count(allow);
-    policy->rule_count = allow_count + setting_item_count(deny);
-    policy->rules = ARENA_NEW(reader->arena, struct rule, policy->rule_count);
+    const struct {
+        setting list;
+        bool is_deny;
+    } sources[] = {{allow, false},
+                   {setting_member(presets, "allow"), false},
+                   {setting_member(group, "deny"), true},
+                   {setting_member(presets, "deny"), true}};
 
-    for (size_t i = 0; i < policy->rule_count; i++)
-        policy->rules[i] = i < allow_count
-                               ? read_rule(reader, setting_item(allow, i), false)
-                               : read_rule(reader, setting_item(deny, i - allow_count), true);
+    size_t room = 0;
+    for (size_t s = 0; s < COUNT_OF(sources); s++)
+        room += setting_item_count(sources[s].list);
+    policy->rules = ARENA_NEW(reader->arena, struct rule, room);
+    for (size_t s = 0; s < COUNT_OF(sources); s++)
+        for (size_t i = 0; i < setting_item_count(sources[s].list); i++)
+            policy->rules[policy->rule_count++] =
+                read_rule(reader, setting_item(sources[s].list, i), sources[s].is_deny);
+    if (!reader->failed)
+        preset_merge_rules(policy);
 
     for (size_t i = policy->rule_count; i-- > 0;) {
         struct rule *rule = &policy->rules[i];
@@ -215,38 +224,74 @@ bool scopes_overlap(const struct scope *a, const struct scope *b)
     return share_method && share_path;
 }
 
-static void read_binding(struct reader *reader, setting s, struct policy *policy,
-                         struct binding *binding)
+static struct binding read_binding(struct reader *reader, setting s, struct policy *policy)
 {
     setting_check_group(reader, s,
                         "host secret header prefix basic query methods paths env placeholder");
-    binding->line = setting_line(s);
-    binding->host = setting_host(reader, setting_require(reader, s, "host"), false);
-    binding->secret = setting_word(reader, setting_require(reader, s, "secret"));
-    binding->scope = read_scope(reader, s, false);
-    read_slot(reader, s, binding);
+    struct binding binding = {.line = setting_line(s), .preset = preset_origin(s)};
+    binding.host = setting_host(reader, setting_require(reader, s, "host"), false);
+    binding.secret = setting_word(reader, setting_require(reader, s, "secret"));
+    binding.scope = read_scope(reader, s, false);
+    read_slot(reader, s, &binding);
     read_placeholders(reader, s, policy);
-    if (reader->failed)
-        return;
 
-    const struct host_pattern *host = &binding->host;
-    struct destination to = {host->scheme, host->name, host->port};
-    if (host->wildcard)
+    if (binding.host.wildcard)
         reader_fail(reader, s, "a credential is bound to one exact host, not to a wildcard");
-    if (host->scheme != SCHEME_HTTPS)
+    if (binding.host.scheme != SCHEME_HTTPS)
         reader_fail(reader, s,
                     "plain HTTP and tcp:// never carry a credential; bind it to an HTTPS host");
+    return binding;
+}
+
+static void fail_overlap(struct reader *reader, const struct binding *binding,
+                         const struct binding *other)
+{
+    const char *place = reader_place(reader, other->line);
+    if (binding->preset)
+        reader_fail_at(reader, binding->line,
+                       "the preset %s's credential for %s overlaps the one on %s, which sends "
+                       "another secret or sends it another way; make them agree, or give a preset "
+                       "secret = false",
+                       binding->preset, binding->host.name.data, place);
+    else
+        reader_fail_at(reader, binding->line,
+                       "this credential overlaps the one on %s; part them by methods or paths",
+                       place);
+}
+
+static void index_binding(struct reader *reader, struct policy *policy, struct binding *binding)
+{
+    const struct host_pattern *host = &binding->host;
+    struct destination to = {host->scheme, host->name, host->port};
     if (judge_destination(policy, &to).fault.reason)
-        reader_fail(reader, s, "the credential's host %s:%u is not allowed by this policy",
-                    host->name.data, host->port);
+        reader_fail_at(reader, binding->line,
+                       "the credential's host %s:%u is not allowed by this policy", host->name.data,
+                       host->port);
 
     binding->next = map_get(&policy->bindings_by_name, host->name);
     map_put(&policy->bindings_by_name, host->name, binding);
     for (const struct binding *other = binding->next; other; other = other->next)
         if (other->host.port == host->port && scopes_overlap(&other->scope, &binding->scope))
-            reader_fail(reader, s,
-                        "this credential overlaps the one on %s; part them by methods or paths",
-                        reader_place(reader, other->line));
+            fail_overlap(reader, binding, other);
+}
+
+static void read_bindings(struct reader *reader, setting group, setting presets,
+                          struct policy *policy)
+{
+    setting own = setting_member(group, "credentials");
+    setting added = setting_member(presets, "credentials");
+    size_t own_count = setting_item_count(own);
+    policy->binding_count = own_count + setting_item_count(added);
+    policy->bindings = ARENA_NEW(reader->arena, struct binding, policy->binding_count);
+    for (size_t i = 0; i < policy->binding_count; i++)
+        policy->bindings[i] = read_binding(
+            reader, i < own_count ? setting_item(own, i) : setting_item(added, i - own_count),
+            policy);
+
+    if (!reader->failed)
+        preset_merge_bindings(policy);
+    for (size_t i = 0; i < policy->binding_count && !reader->failed; i++)
+        index_binding(reader, policy, &policy->bindings[i]);
 }
 
 static enum mode read_mode(struct reader *reader, setting s)
@@ -279,16 +324,15 @@ static struct limits read_limits(struct reader *reader, setting group)
 static void read_body(struct reader *reader, setting group, struct policy *policy)
 {
     setting_check_group(reader, group,
-                        "allow deny credentials strip env explain_denials mode limits");
+                        "use allow deny credentials strip env explain_denials mode limits");
     policy->limits = read_limits(reader, setting_member(group, "limits"));
     policy->explains_denials = setting_bool(reader, setting_member(group, "explain_denials"));
-    read_rules(reader, group, policy);
 
-    setting credentials = setting_member(group, "credentials");
-    policy->binding_count = setting_item_count(credentials);
-    policy->bindings = ARENA_NEW(reader->arena, struct binding, policy->binding_count);
-    for (size_t i = 0; i < policy->binding_count; i++)
-        read_binding(reader, setting_item(credentials, i), policy, &policy->bindings[i]);
+    config_t presets;
+    preset_expand(reader, setting_member(group, "use"), &presets);
+    read_rules(reader, group, config_root_setting(&presets), policy);
+    read_bindings(reader, group, config_root_setting(&presets), policy);
+    config_destroy(&presets);
 
     setting strip = setting_member(group, "strip");
     policy->strip = setting_words(reader, strip);

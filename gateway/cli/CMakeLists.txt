@@ -12,6 +12,7 @@ postern_module(cli
     help.c
     options.c
     peer.c
+    presets.c
     reload.c
     remote.c
     roster.c

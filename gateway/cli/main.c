@@ -8,6 +8,7 @@ static const struct command *const commands[] = {
     &command_check,
     &command_explain,
     &command_diff,
+    &command_presets,
     &command_reload,
     &command_sandbox_add,
     &command_sandbox_list,

@@ -115,14 +115,18 @@ def install(gateway, system):
 
 
 @pytest.fixture
-def www(network, folder, root, gateway, guest):  # noqa: ARG001 - dev1 must be in the config
+def policy():
+    """The one that `www` starts the gateway with."""
+    binding = {"host": "api.example.com", "secret": "llm"}
+    return {"allow": ["api.example.com"], "credentials": [binding]}
+
+
+@pytest.fixture
+def www(network, folder, root, gateway, guest, policy):  # noqa: ARG001 - dev1 must be in the config
     """The files of api.example.com. nginx serves them only to the gateway's credential."""
     guard = f'if ($http_authorization != "Bearer {gateway.secrets["llm"]}") {{ return 401; }}'
     directives = f"types {{ text/html html; }} {guard}"
     identity = root.issue_leaf("api.example.com")
     with closing(Nginx(network.internet, folder / "nginx", identity, directives, H2)) as nginx:
-        gateway.start(
-            allow=["api.example.com"],
-            credentials=[{"host": "api.example.com", "secret": "llm"}],
-        )
+        gateway.start(**policy)
         yield nginx.www

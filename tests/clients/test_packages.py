@@ -1,4 +1,4 @@
-"""Package managers and git, each against a small registry that needs the gateway's credential."""
+"""Package managers and git, each under its preset, against a registry that needs a credential."""
 
 import base64
 import hashlib
@@ -14,6 +14,11 @@ from lab.process import run
 SITE = "https://api.example.com"
 
 
+def under_preset(name):
+    use = [{"preset": name, "host": SITE, "secret": "llm"}]
+    return pytest.mark.parametrize("policy", [{"use": use}], ids=[name])
+
+
 def write_zip(path, files):
     path.parent.mkdir(parents=True, exist_ok=True)
     with zipfile.ZipFile(path, "w") as archive:
@@ -21,6 +26,7 @@ def write_zip(path, files):
             archive.writestr(name, text)
 
 
+@under_preset("apt")
 def test_apt(system, install, www, folder):
     control = "Package: sample\nVersion: 1\nArchitecture: all\nDescription: none\n"
     (folder / "sample/DEBIAN").mkdir(parents=True)
@@ -40,6 +46,7 @@ def test_apt(system, install, www, folder):
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv pip"])
+@under_preset("pypi")
 def test_python(system, install, www, installer):
     wheel = "sample-1-py3-none-any.whl"
     files = {
@@ -58,6 +65,7 @@ def test_python(system, install, www, installer):
 
 
 @pytest.mark.parametrize("installer", ["npm", "bun"])
+@under_preset("npm")
 def test_javascript(system, install, www, folder, installer):
     manifest = {"name": "@acme/sample", "version": "1.0.0"}
     (folder / "package.json").write_text(json.dumps(manifest))
@@ -83,6 +91,7 @@ def test_javascript(system, install, www, folder, installer):
     assert json.loads(installed.read_text()) == manifest
 
 
+@under_preset("go")
 def test_go(system, install, www):
     module, versions = "example.com/sample", www / "example.com/sample/@v"
     write_zip(versions / "v1.0.0.zip", {f"{module}@v1.0.0/go.mod": f"module {module}\n"})

@@ -120,7 +120,7 @@ MISTAKES = {
     "unbuilt vlan": ('"tap1";', '"tap1"; vlan = 7;', "vlan"),
     "unbuilt shared_port": ('"tap1";', '"tap1"; shared_port = true;', "shared_port"),
     "unbuilt inbound": ('"tap1";', '"tap1"; inbound = ( );', "inbound"),
-    "unbuilt use": ("coding = {", 'coding = { use = [ "github" ];', "use"),
+    "unknown preset": ("coding = {", 'coding = { use = [ "githib" ];', '"github"'),
 }
 
 HABITS = {

@@ -1,0 +1,164 @@
+/* Making presets that overlap into one set of plain rules and bindings.
+ *
+ * The policy's canonical text must be valid without its presets, and there no two bindings may
+ * overlap. So where two send the same secret in the same way, the narrower gives up each pair of a
+ * method and a path that the wider covers. */
+#include "rules/judge.h"
+#include "rules/preset_parts.h"
+
+void preset_merge_rules(struct policy *policy)
+{
+    struct map seen = {0};
+    struct buffer text = {0};
+    size_t kept = 0;
+    for (size_t i = 0; i < policy->rule_count; i++) {
+        const struct rule *rule = &policy->rules[i];
+        if (rule->preset) {
+            buffer_clear(&text);
+            buffer_add_char(&text, rule->is_deny ? '-' : '+');
+            rule_write(rule, &text);
+            if (map_get(&seen, buffer_view(&text)))
+                continue;
+            map_put(&seen, buffer_view(&text), policy);
+        }
+        policy->rules[kept++] = *rule;
+    }
+    policy->rule_count = kept;
+    buffer_free(&text);
+    map_free(&seen, NULL);
+}
+
+static bool can_merge(const struct binding *a, const struct binding *b)
+{
+    bool same_slot = a->kind == SLOT_QUERY ? slice_equal(a->slot, b->slot)
+                                           : slice_equal_nocase(a->slot, b->slot);
+    return (a->preset || b->preset) && slice_equal(a->host.name, b->host.name) &&
+           a->host.port == b->host.port && slice_equal(a->secret, b->secret) &&
+           a->kind == b->kind && same_slot && slice_equal(a->prefix, b->prefix);
+}
+
+/* A scope is taken as a table of cells, each one method and one path. "Any" is one row or column.
+ */
+static size_t row_count(const struct scope *scope)
+{
+    return scope->methods.count ? scope->methods.count : 1;
+}
+
+static size_t column_count(const struct scope *scope)
+{
+    return scope->path_count ? scope->path_count : 1;
+}
+
+static struct scope cell_at(const struct scope *scope, size_t row, size_t column)
+{
+    struct scope cell = {0};
+    if (scope->methods.count)
+        cell.methods = (struct words){&scope->methods.items[row], 1};
+    if (scope->path_count) {
+        cell.paths = &scope->paths[column];
+        cell.path_count = 1;
+    }
+    return cell;
+}
+
+/* Whether `other` has a cell that takes the place of `cell`: a wider one, or an equal one if it
+ * `wins_ties`. So of any cells that cover each other, exactly one stays. */
+static bool displaces(const struct scope *other, const struct scope *cell, bool wins_ties)
+{
+    if (!scope_includes(other, cell))
+        return false;
+    for (size_t row = 0; row < row_count(other); row++) {
+        for (size_t column = 0; column < column_count(other); column++) {
+            struct scope rival = cell_at(other, row, column);
+            if (scope_includes(&rival, cell) && (wins_ties || !scope_includes(cell, &rival)))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool is_displaced(const struct policy *policy, const struct binding *binding,
+                         const struct scope *cell)
+{
+    const struct binding *end = policy->bindings + policy->binding_count;
+    for (const struct binding *other = policy->bindings; other < end; other++)
+        if (other != binding && can_merge(other, binding) &&
+            displaces(&other->scope, cell, other < binding))
+            return true;
+    return false;
+}
+
+static bool have_same_paths(const struct scope *a, const struct scope *b)
+{
+    bool same = a->path_count == b->path_count;
+    for (size_t i = 0; same && i < a->path_count; i++)
+        same = slice_equal(a->paths[i].text, b->paths[i].text);
+    return same;
+}
+
+/* Writes what is left of `binding`, as at most one binding for each method. Returns how many. */
+static size_t write_remainder(struct policy *policy, const struct binding *binding,
+                              struct binding *out)
+{
+    const struct scope *whole = &binding->scope;
+    size_t count = 0;
+    bool continues = false;
+    for (size_t row = 0; row < row_count(whole); row++) {
+        struct scope rest = {.methods = cell_at(whole, row, 0).methods};
+        rest.paths = ARENA_NEW(&policy->arena, struct path_pattern, whole->path_count);
+        bool is_left = false;
+        for (size_t column = 0; column < column_count(whole); column++) {
+            struct scope cell = cell_at(whole, row, column);
+            if (is_displaced(policy, binding, &cell))
+                continue;
+            is_left = true;
+            if (cell.path_count)
+                rest.paths[rest.path_count++] = cell.paths[0];
+        }
+
+        if (is_left && continues && have_same_paths(&out[count - 1].scope, &rest)) {
+            out[count - 1].scope.methods.count++; /* its methods are a run of the original's */
+        } else if (is_left) {
+            out[count] = *binding;
+            out[count++].scope = rest;
+        }
+        continues = is_left;
+    }
+    return count;
+}
+
+static bool has_partner(const struct policy *policy, const struct binding *binding)
+{
+    for (size_t i = 0; i < policy->binding_count; i++)
+        if (&policy->bindings[i] != binding && can_merge(&policy->bindings[i], binding))
+            return true;
+    return false;
+}
+
+void preset_merge_bindings(struct policy *policy)
+{
+    size_t room = 0;
+    bool has_preset = false;
+    for (size_t i = 0; i < policy->binding_count; i++) {
+        room += row_count(&policy->bindings[i].scope);
+        has_preset |= policy->bindings[i].preset != NULL;
+    }
+    if (!has_preset)
+        return;
+
+    struct binding *merged = ARENA_NEW(&policy->arena, struct binding, room);
+    size_t count = 0;
+    for (size_t i = 0; i < policy->binding_count; i++) {
+        const struct binding *binding = &policy->bindings[i];
+        struct destination to = {binding->host.scheme, binding->host.name, binding->host.port};
+        /* A policy may deny one of a preset's hosts, and then nothing is sent there. */
+        if (binding->preset && judge_destination(policy, &to).fault.reason)
+            continue;
+        if (has_partner(policy, binding))
+            count += write_remainder(policy, binding, &merged[count]);
+        else
+            merged[count++] = *binding;
+    }
+    policy->bindings = merged;
+    policy->binding_count = count;
+}

@@ -3,9 +3,9 @@ postern_module(rules
           policy.c policy_read.c policy_write.c reason.c setting.c setting_host.c slots.c syntax.c url.c
           diff.c diff_compare.c diff_config.c diff_example.c diff_grants.c diff_hosts.c
           diff_paths.c diff_requests.c diff_sets.c diff_site.c
-          preset.c preset_arguments.c preset_expand.c preset_merge.c
+          lint_limits.c lint_wildcard.c preset.c preset_arguments.c preset_expand.c preset_merge.c
   USES base PkgConfig::jansson
-  HIDES PkgConfig::libconfig wolfssl)
+  HIDES PkgConfig::libconfig PkgConfig::libpsl wolfssl)
 
 # Each file in presets/ reaches preset.c as a row of a table: its name, and its text.
 file(GLOB preset_paths CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/presets/*.cfg)

@@ -1,15 +1,5 @@
-#include "rules/lint.h"
-
 #include "rules/judge.h"
-
-struct lint {
-    lint_callback *warn;
-    void *context;
-    struct arena arena;
-};
-
-#define WARN(lint, line, ...)                                                                      \
-    (lint)->warn((lint)->context, line, arena_printf(&(lint)->arena, __VA_ARGS__))
+#include "rules/lint_parts.h"
 
 static bool reaches_sensitive_space(const struct network *network)
 {
@@ -32,11 +22,8 @@ static void lint_allow(struct lint *lint, const struct policy *policy, const str
     struct destination to = {host->scheme, host->name, host->port};
 
     if (host->wildcard)
-        WARN(lint, rule->line,
-             "the wildcard lets the guest choose names under %s, reach whoever can host there, and "
-             "put data in the labels that Postern looks up",
-             name);
-    else if (judge_destination(policy, &to).fault.reason)
+        lint_wildcard(lint, rule);
+    else if (!rule->preset && judge_destination(policy, &to).fault.reason)
         WARN(lint, rule->line, "%s is allowed, but a deny rule covers all of it", name);
     if (host->scheme == SCHEME_TCP)
         WARN(lint, rule->line,
@@ -69,9 +56,53 @@ static void lint_methods(struct lint *lint, const struct rule *rule)
     }
 }
 
+static void lint_mode(struct lint *lint, const struct config *config, const struct policy *policy)
+{
+    const char *name = policy->name.data;
+    if (policy->mode == MODE_LEARN)
+        WARN(lint, policy->mode_line,
+             "the policy %s is in learn mode: its guests can reach, and send data to, any public "
+             "host that it does not name%s",
+             name,
+             config->upstream.networks.count ? ", and any name that resolves into upstream.networks"
+                                             : "");
+    if (policy->mode == MODE_OBSERVE)
+        WARN(lint, policy->mode_line,
+             "the policy %s is in observe mode: TLS to any host%s is relayed unopened, so no "
+             "credential is added, the guest's own get through, and methods and paths are not "
+             "judged, in denies either",
+             name, config->upstream.networks.count ? ", those in upstream.networks too," : "");
+}
+
+static void lint_policy(struct lint *lint, const struct config *config, const struct policy *policy)
+{
+    lint_mode(lint, config, policy);
+    for (size_t r = 0; r < policy->rule_count; r++) {
+        lint_methods(lint, &policy->rules[r]);
+        if (!policy->rules[r].is_deny)
+            lint_allow(lint, policy, &policy->rules[r]);
+    }
+    lint_undone_limits(lint, policy);
+    for (size_t b = 0; b < policy->binding_count; b++)
+        if (policy->bindings[b].kind == SLOT_QUERY)
+            WARN(lint, policy->bindings[b].line,
+                 "origins repeat the query in redirects and errors, which shows the guest the "
+                 "secret %s; use a header if the vendor takes one",
+                 policy->bindings[b].secret.data);
+}
+
+void lint_warn(struct lint *lint, unsigned line, const char *warning)
+{
+    /* The rules of one preset share a line, and would repeat each other. */
+    struct slice key = slice_of(arena_printf(&lint->arena, "%u %s", line, warning));
+    if (!map_get(&lint->given, key))
+        lint->warn(lint->context, line, warning);
+    map_put(&lint->given, key, lint);
+}
+
 void lint_config(const struct config *config, lint_callback *warn, void *context)
 {
-    struct lint lint = {.warn = warn, .context = context};
+    struct lint lint = {.warn = warn, .context = context, .suffixes = psl_latest(NULL)};
 
     for (size_t i = 0; i < config->upstream.networks.count; i++)
         if (address_classify(&config->upstream.networks.items[i].first) == ADDRESS_SENSITIVE)
@@ -81,26 +112,17 @@ void lint_config(const struct config *config, lint_callback *warn, void *context
 
     for (size_t s = 0; s < config->secret_count; s++) {
         const struct secret_source *secret = &config->secrets[s];
-        bool is_used = config->upstream.proxy.secret == secret;
+        /* One that lists hosts is there for inline policies. */
+        bool is_used = secret->host_count || config->upstream.proxy.secret == secret;
         for (size_t p = 0; p < config->policy_count; p++)
             is_used |= policy_uses_secret(config->policies[p], secret->name);
         if (!is_used)
             WARN(&lint, secret->line, "no credential uses the secret %s", secret->name);
     }
 
-    for (size_t p = 0; p < config->policy_count; p++) {
-        const struct policy *policy = config->policies[p];
-        for (size_t r = 0; r < policy->rule_count; r++) {
-            lint_methods(&lint, &policy->rules[r]);
-            if (!policy->rules[r].is_deny)
-                lint_allow(&lint, policy, &policy->rules[r]);
-        }
-        for (size_t b = 0; b < policy->binding_count; b++)
-            if (policy->bindings[b].kind == SLOT_QUERY)
-                WARN(&lint, policy->bindings[b].line,
-                     "origins repeat the query in redirects and errors, which shows the guest the "
-                     "secret %s; use a header if the vendor takes one",
-                     policy->bindings[b].secret.data);
-    }
+    for (size_t p = 0; p < config->policy_count; p++)
+        lint_policy(&lint, config, config->policies[p]);
+    psl_free(lint.suffixes);
+    map_free(&lint.given, NULL);
     arena_free(&lint.arena);
 }

@@ -110,6 +110,7 @@ struct policy {
     struct variable *variables;
     bool explains_denials;
     enum mode mode;
+    unsigned mode_line;
     struct limits limits;
 
     struct map rules_by_name, bindings_by_name; /* the first of each chain */

@@ -352,6 +352,7 @@ static void read_body(struct reader *reader, setting group, struct policy *polic
 
     /* Last, since a credential's host must be one that the rules themselves allow. */
     policy->mode = read_mode(reader, setting_member(group, "mode"));
+    policy->mode_line = setting_line(setting_member(group, "mode"));
 }
 
 static bool add_text_and_hash(struct policy *policy, struct error *error)

@@ -10,6 +10,7 @@ postern_module(cli
     diff.c
     explain.c
     help.c
+    init.c
     options.c
     peer.c
     presets.c
@@ -23,6 +24,11 @@ postern_module(cli
     terminal.c
   USES base rules tls PkgConfig::jansson
   HIDES ca demo http io relay secrets supervisor)
+
+postern_embed(starter ${PROJECT_SOURCE_DIR}/examples/starter.cfg)
+file(CONFIGURE OUTPUT generated/cli/starter.h
+  CONTENT "static const unsigned char starter[] = {${starter}};\n")
+target_include_directories(cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 add_executable(postern main.c)
 target_link_libraries(postern PRIVATE cli strict_warnings)

@@ -5,6 +5,7 @@
 static const struct command *const commands[] = {
     &command_serve,
     &command_status,
+    &command_init,
     &command_check,
     &command_explain,
     &command_diff,

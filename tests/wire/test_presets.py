@@ -270,14 +270,16 @@ def test_every_preset_is_what_the_command_shows(gateway):
         "secret": "llm",
         "user": "me",
         "folder": "/a",
-        "hosts": "a.example.com",
+        "hosts": "{name}.example.com",
     }
     policies = ""
     for preset in presets:
         name, parameters = preset["name"], preset["parameters"]
         assert f"\n{name} " in f"\n{listing}"
         every = [
-            f"{each['name']}={samples[each['type']]}" for each in parameters if not each["required"]
+            f"{each['name']}={samples[each['type']].format(**each)}"
+            for each in parameters
+            if not each["required"]
         ]
         for variant, arguments in (("least", ["secret=llm"]), ("most", every)):
             shown = gateway.command("presets", name, *arguments).stdout
@@ -291,8 +293,8 @@ def test_every_preset_is_what_the_command_shows(gateway):
     hashes = list(report["policies"].values())
     assert len(hashes) == 4 * len(presets)
     assert hashes[::2] == hashes[1::2]
-    own_lines = [each["message"] for each in report["warnings"] if "hf.co" not in each["message"]]
-    assert own_lines == []
+    lines = gateway.config_file.read_text().splitlines()
+    assert all("**.hf.co" in lines[each["line"] - 1] for each in report["warnings"])
 
 
 def test_the_json_expansion_is_a_policy(gateway):

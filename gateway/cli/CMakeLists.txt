@@ -11,6 +11,9 @@ postern_module(cli
     explain.c
     help.c
     init.c
+    learn.c
+    log.c
+    log_line.c
     options.c
     peer.c
     presets.c
@@ -23,7 +26,7 @@ postern_module(cli
     status.c
     terminal.c
   USES base rules tls PkgConfig::jansson
-  HIDES ca demo http io relay secrets supervisor)
+  HIDES audit ca demo http io learn relay secrets supervisor)
 
 postern_embed(starter ${PROJECT_SOURCE_DIR}/examples/starter.cfg)
 file(CONFIGURE OUTPUT generated/cli/starter.h

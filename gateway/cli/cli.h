@@ -13,6 +13,8 @@ extern const struct command command_demo;
 extern const struct command command_diff;
 extern const struct command command_explain;
 extern const struct command command_init;
+extern const struct command command_learn;
+extern const struct command command_log;
 extern const struct command command_presets;
 extern const struct command command_relay;
 extern const struct command command_reload;

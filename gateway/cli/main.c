@@ -8,6 +8,8 @@ static const struct command *const commands[] = {
     &command_init,
     &command_check,
     &command_explain,
+    &command_log,
+    &command_learn,
     &command_diff,
     &command_presets,
     &command_reload,

@@ -56,17 +56,6 @@ static const char *state_of(const json_t *sandbox)
     return has_text(sandbox, "port") ? "waiting" : "parked";
 }
 
-static const char *size_text(json_int_t bytes, struct arena *arena)
-{
-    if (bytes < 1024)
-        return arena_printf(arena, "%lldB", bytes);
-    const char *prefix = "KMGTPE";
-    double amount = (double)bytes / 1024;
-    for (; amount >= 1024; prefix++)
-        amount /= 1024;
-    return arena_printf(arena, "%.1f%ciB", amount, *prefix);
-}
-
 static const char *time_left(const json_t *sandbox, struct arena *arena)
 {
     struct tm expiry = {0};
@@ -94,7 +83,7 @@ static struct row describe(const json_t *sandbox, struct arena *arena)
         [MODE] = terminal_member(sandbox, "mode", "-", arena),
         [CONNECTIONS] =
             arena_printf(arena, "%lld", json_integer_value(json_object_get(usage, "connections"))),
-        [BYTES_UP] = size_text(json_integer_value(json_object_get(usage, "bytes_up")), arena),
+        [BYTES_UP] = terminal_size(json_integer_value(json_object_get(usage, "bytes_up")), arena),
         [TTL] = time_left(sandbox, arena),
     }};
 }

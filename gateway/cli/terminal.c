@@ -40,6 +40,17 @@ const char *terminal_member(const json_t *object, const char *key, const char *f
     return text ? terminal_text(slice_of(text), arena) : fallback;
 }
 
+const char *terminal_size(json_int_t bytes, struct arena *arena)
+{
+    if (bytes < 1024)
+        return arena_printf(arena, "%lldB", bytes);
+    const char *prefix = "KMGTPE";
+    double amount = (double)bytes / 1024;
+    for (; amount >= 1024; prefix++)
+        amount /= 1024;
+    return arena_printf(arena, "%.1f%ciB", amount, *prefix);
+}
+
 bool terminal_has_colour(void)
 {
     return isatty(STDOUT_FILENO) && slice_of(getenv("NO_COLOR")).len == 0 &&

@@ -12,5 +12,8 @@ const char *terminal_text(struct slice text, struct arena *arena);
 const char *terminal_member(const json_t *object, const char *key, const char *fallback,
                             struct arena *arena);
 
+/* Such as "812B" or "4.3KiB". */
+const char *terminal_size(json_int_t bytes, struct arena *arena);
+
 /* Whether standard output is a terminal whose user has not turned colour off. */
 bool terminal_has_colour(void);

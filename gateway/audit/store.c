@@ -222,6 +222,17 @@ static bool make_room(struct audit_store *store, uint64_t max_size, size_t *len,
     return total + *len <= max_size || was_passed || delete_doomed(store, error);
 }
 
+/* For a bound that was lowered while there is nothing to write. */
+static bool shrink(struct audit_store *store, uint64_t max_size, struct error *error)
+{
+    if (store->segments.size + store->size <= max_size)
+        return true;
+    if (store->first_seq && !store->is_torn && !rotate(store, error))
+        return false;
+    doom_segments(store, max_size, 0);
+    return true;
+}
+
 static uint64_t seq_of_first(struct slice lines)
 {
     struct line line;
@@ -271,10 +282,13 @@ bool audit_store_write(struct audit_store *store, uint64_t max_size, struct erro
 {
     uint64_t seq_before = store->written_seq;
     bool ok = keep_live(store, error);
+    bool is_bounded = max_size && store->is_regular;
+    if (ok && is_bounded && buffer_len(&store->unwritten) == 0)
+        ok = shrink(store, max_size, error);
     while (ok && buffer_len(&store->unwritten)) {
         size_t len = buffer_len(&store->unwritten);
         ok = end_torn_line(store, error) &&
-             (!max_size || !store->is_regular || make_room(store, max_size, &len, error)) &&
+             (!is_bounded || make_room(store, max_size, &len, error)) &&
              write_lines(store, len, error);
     }
     if (store->seq_fd >= 0 && store->written_seq != seq_before)

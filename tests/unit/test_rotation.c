@@ -143,7 +143,7 @@ static void a_log_from_before_the_bound_is_kept_while_it_fits(void **state)
     assert_int_equal(span_of(rig_text(&rig)).last, 4010);
 
     rig.log.max_size = SMALL;
-    rig_fill(&rig, 1);
+    rig.log.look.expire(&rig.log.look);
     assert_in_range(rig_text(&rig).len, 1, SMALL);
     assert_has(rig_text(&rig).data, "records 1 to 4000 were deleted");
     rig_close(&rig);

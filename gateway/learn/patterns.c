@@ -24,6 +24,7 @@ struct item {
     size_t sample;
     struct slice reading, pattern;
     bool is_verbatim; /* so the pattern has the reading's segments */
+    size_t segments;
 };
 
 struct items {
@@ -113,6 +114,8 @@ static void add_items(struct items *items, const struct sample *sample, size_t i
                 buffer_add(&text, S("/**"));
             item.pattern = arena_copy(&items->arena, buffer_view(&text));
         }
+        for (size_t at = 0; item.is_verbatim && at < reading.len; at++)
+            item.segments += reading.data[at] == '/';
         if ((items->count & (items->count - 1)) == 0)
             items->all = alloc_resize(items->all, size_max(1, 2 * items->count) * sizeof item);
         items->all[items->count++] = item;
@@ -127,7 +130,9 @@ struct place {
 
 static struct place place_at(const struct item *item, size_t depth)
 {
-    struct slice rest = item->is_verbatim ? item->pattern : S("");
+    struct slice rest = item->pattern;
+    if (depth >= item->segments)
+        return (struct place){0};
     for (size_t i = 0; i <= depth; i++)
         slice_split(&rest, '/');
     struct slice folder = slice_first(item->pattern, item->pattern.len - rest.len);
@@ -154,15 +159,16 @@ static bool is_id(struct slice text)
 /* The names in one folder that a wildcard after `stem` could stand for. */
 struct family {
     struct slice stem;
-    size_t least; /* 0 if the name is in no such family */
+    size_t least;    /* 0 if the name is in no such family */
+    size_t segments; /* a crowd's paths are equally long, so that it takes in no odd one out */
 };
 
-static struct family family_of(struct slice name, bool is_crowd)
+static struct family family_of(const struct item *item, struct slice name, bool is_crowd)
 {
     if (name.len == 0)
         return (struct family){0};
     if (is_crowd)
-        return (struct family){.least = CROWD_MIN};
+        return (struct family){.least = CROWD_MIN, .segments = item->segments};
     if (count_digits(name) == name.len)
         return (struct family){.least = NUMBERS_MIN};
     size_t tag = slice_find(name, "_:-") + 1; /* as in "msg_..." and "sha256:..." */
@@ -177,7 +183,7 @@ static size_t *tally_of(struct map *tallies, struct place place, struct family f
                         struct arena *arena)
 {
     struct buffer key = {0};
-    buffer_printf(&key, "%zu %.*s%.*s", family.least, SLICE_ARG(place.folder),
+    buffer_printf(&key, "%zu %zu %.*s%.*s", family.least, family.segments, SLICE_ARG(place.folder),
                   SLICE_ARG(family.stem));
     size_t *tally = map_get(tallies, buffer_view(&key));
     if (!tally) {
@@ -191,22 +197,25 @@ static size_t *tally_of(struct map *tallies, struct place place, struct family f
 static void generalise(struct items *items, size_t depth, bool is_crowd, patterns_consent *consents,
                        void *context)
 {
+    struct buffer child = {0};
     struct map seen = {0};
     struct map tallies = {0};
     struct item *end = items->all + items->count;
     for (struct item *item = items->all; item < end; item++) {
         struct place place = place_at(item, depth);
-        struct family family = family_of(place.name, is_crowd);
-        struct slice child = slice_first(item->pattern, place.folder.len + place.name.len);
-        if (family.least && !map_get(&seen, child)) {
-            map_put(&seen, child, item);
+        struct family family = family_of(item, place.name, is_crowd);
+        buffer_clear(&child);
+        buffer_add_number(&child, family.segments, 2);
+        buffer_add(&child, slice_first(item->pattern, place.folder.len + place.name.len));
+        if (family.least && !map_get(&seen, buffer_view(&child))) {
+            map_put(&seen, buffer_view(&child), item);
             ++*tally_of(&tallies, place, family, &items->arena);
         }
     }
 
     for (struct item *item = items->all; item < end; item++) {
         struct place place = place_at(item, depth);
-        struct family family = family_of(place.name, is_crowd);
+        struct family family = family_of(item, place.name, is_crowd);
         if (!family.least || *tally_of(&tallies, place, family, &items->arena) < family.least)
             continue;
         struct slice tail = slice_skip(item->pattern, place.folder.len + place.name.len);
@@ -216,6 +225,7 @@ static void generalise(struct items *items, size_t depth, bool is_crowd, pattern
         if (consents(context, item->sample, wider))
             item->pattern = wider;
     }
+    buffer_free(&child);
     map_free(&seen, NULL);
     map_free(&tallies, NULL);
 }

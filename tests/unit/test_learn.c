@@ -148,6 +148,7 @@ static void only_several_ids_or_a_crowd_become_a_wildcard(void **state)
         "/issues/22/notes",
         "/issues/333/notes",
         "/issues/new",
+        "/simple/own/keys/list",
         "/api/1",
         "/api/2",
         "/accounts/0123456789abcdef0123/keys",
@@ -172,6 +173,7 @@ static void only_several_ids_or_a_crowd_become_a_wildcard(void **state)
     REFUSES(lesson, "POST " API "/issues/4/notes");
     REFUSES(lesson, "GET " API "/issues/4");
     REFUSES(lesson, "GET " API "/api/3");
+    REFUSES(lesson, "GET " API "/simple/another/keys/list");
     REFUSES(lesson, "GET " API "/accounts/1123456789abcdef0123/keys");
     REFUSES(lesson, "GET " API "/files/another");
     REFUSES(lesson, "GET " API "/models/another");

@@ -10,6 +10,7 @@ postern_module(cli
     diff.c
     explain.c
     help.c
+    import_kit.c
     init.c
     learn.c
     log.c
@@ -26,7 +27,7 @@ postern_module(cli
     status.c
     terminal.c
   USES base rules tls PkgConfig::jansson
-  HIDES audit ca demo http io learn relay secrets supervisor)
+  HIDES audit ca demo http io learn kit relay secrets supervisor)
 
 postern_embed(starter ${PROJECT_SOURCE_DIR}/examples/starter.cfg)
 file(CONFIGURE OUTPUT generated/cli/starter.h

@@ -12,6 +12,7 @@ extern const struct command command_check;
 extern const struct command command_demo;
 extern const struct command command_diff;
 extern const struct command command_explain;
+extern const struct command command_import_kit;
 extern const struct command command_init;
 extern const struct command command_learn;
 extern const struct command command_log;

@@ -12,6 +12,7 @@ static const struct command *const commands[] = {
     &command_learn,
     &command_diff,
     &command_presets,
+    &command_import_kit,
     &command_reload,
     &command_sandbox_add,
     &command_sandbox_list,

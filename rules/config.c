@@ -186,14 +186,14 @@ static void check_binding_secret(struct reader *reader, const struct config *con
     if (config_require_secret(reader, config, binding->secret, binding->line) || !binding->preset)
         return;
 
-    /* The name may be a preset's default, which is nowhere in the file. */
+    /* The name may be a preset's default, which is nowhere in the file. A long one may be a key. */
     struct error cause = *reader->error;
     error_set(
         reader->error,
-        "%s%s The preset %s sends it: add it to \"secrets\", as NAME = { file = \"PATH\"; }, or "
-        "write { preset = \"%s\"; secret = \"OTHER\"; }, or secret = false for no credential",
+        "%s%s The preset %s sends it: add %s = { file = \"PATH\"; }; to \"secrets\", or write "
+        "{ preset = \"%s\"; secret = \"OTHER\"; }, or secret = false for no credential",
         cause.text, slice_ends_with(slice_of(cause.text), S("?")) ? "" : ".", binding->preset,
-        binding->preset);
+        binding->secret.len <= 32 ? binding->secret.data : "NAME", binding->preset);
 }
 
 void config_check_names(struct reader *reader, const struct config *config,

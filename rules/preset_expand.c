@@ -3,7 +3,7 @@
 #include "rules/preset_parts.h"
 
 enum {
-    ENTRIES_MAX = 256
+    ENTRIES_MAX = 128
 };
 
 /* One entry of `use`. */

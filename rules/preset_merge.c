@@ -28,15 +28,6 @@ void preset_merge_rules(struct policy *policy)
     map_free(&seen, NULL);
 }
 
-static bool can_merge(const struct binding *a, const struct binding *b)
-{
-    bool same_slot = a->kind == SLOT_QUERY ? slice_equal(a->slot, b->slot)
-                                           : slice_equal_nocase(a->slot, b->slot);
-    return (a->preset || b->preset) && slice_equal(a->host.name, b->host.name) &&
-           a->host.port == b->host.port && slice_equal(a->secret, b->secret) &&
-           a->kind == b->kind && same_slot && slice_equal(a->prefix, b->prefix);
-}
-
 /* A scope is taken as a table of cells, each one method and one path. "Any" is one row or column.
  */
 static size_t row_count(const struct scope *scope)
@@ -47,6 +38,42 @@ static size_t row_count(const struct scope *scope)
 static size_t column_count(const struct scope *scope)
 {
     return scope->path_count ? scope->path_count : 1;
+}
+
+/* Bounds the work. A larger binding of the policy's own is not merged, so its overlaps are errors.
+ */
+static bool is_small(const struct scope *scope)
+{
+    return row_count(scope) * column_count(scope) <= 256;
+}
+
+static bool can_merge(const struct binding *a, const struct binding *b)
+{
+    bool same_slot = a->kind == SLOT_QUERY ? slice_equal(a->slot, b->slot)
+                                           : slice_equal_nocase(a->slot, b->slot);
+    return is_small(&a->scope) && is_small(&b->scope) && slice_equal(a->host.name, b->host.name) &&
+           a->host.port == b->host.port && slice_equal(a->secret, b->secret) &&
+           a->kind == b->kind && same_slot && slice_equal(a->prefix, b->prefix);
+}
+
+/* The bindings that one overlaps, and can merge with. */
+struct partners {
+    const struct binding **items; /* with room for all of the policy's */
+    size_t count;
+};
+
+static void find_partners(const struct policy *policy, const struct binding *binding,
+                          struct partners *out)
+{
+    /* The presets' bindings come last, and one of the policy's own merges only with those. */
+    out->count = 0;
+    for (size_t i = policy->binding_count;
+         i-- > 0 && (binding->preset || policy->bindings[i].preset);) {
+        const struct binding *other = &policy->bindings[i];
+        if (other != binding && can_merge(other, binding) &&
+            scopes_overlap(&other->scope, &binding->scope))
+            out->items[out->count++] = other;
+    }
 }
 
 static struct scope cell_at(const struct scope *scope, size_t row, size_t column)
@@ -77,13 +104,11 @@ static bool displaces(const struct scope *other, const struct scope *cell, bool 
     return false;
 }
 
-static bool is_displaced(const struct policy *policy, const struct binding *binding,
+static bool is_displaced(const struct partners *partners, const struct binding *binding,
                          const struct scope *cell)
 {
-    const struct binding *end = policy->bindings + policy->binding_count;
-    for (const struct binding *other = policy->bindings; other < end; other++)
-        if (other != binding && can_merge(other, binding) &&
-            displaces(&other->scope, cell, other < binding))
+    for (size_t i = 0; i < partners->count; i++)
+        if (displaces(&partners->items[i]->scope, cell, partners->items[i] < binding))
             return true;
     return false;
 }
@@ -97,19 +122,19 @@ static bool have_same_paths(const struct scope *a, const struct scope *b)
 }
 
 /* Writes what is left of `binding`, as at most one binding for each method. Returns how many. */
-static size_t write_remainder(struct policy *policy, const struct binding *binding,
-                              struct binding *out)
+static size_t write_remainder(struct arena *arena, const struct binding *binding,
+                              const struct partners *partners, struct binding *out)
 {
     const struct scope *whole = &binding->scope;
     size_t count = 0;
     bool continues = false;
     for (size_t row = 0; row < row_count(whole); row++) {
         struct scope rest = {.methods = cell_at(whole, row, 0).methods};
-        rest.paths = ARENA_NEW(&policy->arena, struct path_pattern, whole->path_count);
+        rest.paths = ARENA_NEW(arena, struct path_pattern, whole->path_count);
         bool is_left = false;
         for (size_t column = 0; column < column_count(whole); column++) {
             struct scope cell = cell_at(whole, row, column);
-            if (is_displaced(policy, binding, &cell))
+            if (is_displaced(partners, binding, &cell))
                 continue;
             is_left = true;
             if (cell.path_count)
@@ -127,14 +152,6 @@ static size_t write_remainder(struct policy *policy, const struct binding *bindi
     return count;
 }
 
-static bool has_partner(const struct policy *policy, const struct binding *binding)
-{
-    for (size_t i = 0; i < policy->binding_count; i++)
-        if (&policy->bindings[i] != binding && can_merge(&policy->bindings[i], binding))
-            return true;
-    return false;
-}
-
 void preset_merge_bindings(struct policy *policy)
 {
     size_t room = 0;
@@ -147,6 +164,9 @@ void preset_merge_bindings(struct policy *policy)
         return;
 
     struct binding *merged = ARENA_NEW(&policy->arena, struct binding, room);
+    struct arena scratch = {0};
+    struct partners partners = {ARENA_NEW(&scratch, const struct binding *, policy->binding_count),
+                                0};
     size_t count = 0;
     for (size_t i = 0; i < policy->binding_count; i++) {
         const struct binding *binding = &policy->bindings[i];
@@ -154,11 +174,13 @@ void preset_merge_bindings(struct policy *policy)
         /* A policy may deny one of a preset's hosts, and then nothing is sent there. */
         if (binding->preset && judge_destination(policy, &to).fault.reason)
             continue;
-        if (has_partner(policy, binding))
-            count += write_remainder(policy, binding, &merged[count]);
+        find_partners(policy, binding, &partners);
+        if (partners.count)
+            count += write_remainder(&policy->arena, binding, &partners, &merged[count]);
         else
             merged[count++] = *binding;
     }
+    arena_free(&scratch);
     policy->bindings = merged;
     policy->binding_count = count;
 }

@@ -77,7 +77,13 @@ static bool sync_name(const char *path)
     return ok;
 }
 
-static bool publish(const char *path, struct slice contents, mode_t mode, bool replaces,
+enum publishing {
+    CREATE_ONCE,
+    REPLACE,
+    REPLACE_LAZILY
+};
+
+static bool publish(const char *path, struct slice contents, mode_t mode, enum publishing how,
                     struct error *error)
 {
     char draft[PATH_MAX];
@@ -88,9 +94,11 @@ static bool publish(const char *path, struct slice contents, mode_t mode, bool r
     if (fd < 0)
         return FAIL_ERRNO(error, "cannot write %s", path);
 
-    bool ok = write_all(fd, contents) && fchmod(fd, mode) == 0 && fsync(fd) == 0 &&
-              (replaces ? rename(draft, path) == 0 : link(draft, path) == 0 || errno == EEXIST) &&
-              sync_name(path);
+    bool is_lazy = how == REPLACE_LAZILY;
+    bool ok = write_all(fd, contents) && fchmod(fd, mode) == 0 && (is_lazy || fsync(fd) == 0) &&
+              (how == CREATE_ONCE ? link(draft, path) == 0 || errno == EEXIST
+                                  : rename(draft, path) == 0) &&
+              (is_lazy || sync_name(path));
     if (!ok)
         error_set_errno(error, "cannot write %s", path);
     unlink(draft);
@@ -100,12 +108,22 @@ static bool publish(const char *path, struct slice contents, mode_t mode, bool r
 
 bool file_create_once(const char *path, struct slice contents, mode_t mode, struct error *error)
 {
-    return publish(path, contents, mode, false, error);
+    return publish(path, contents, mode, CREATE_ONCE, error);
 }
 
 bool file_replace(const char *path, struct slice contents, mode_t mode, struct error *error)
 {
-    return publish(path, contents, mode, true, error);
+    return publish(path, contents, mode, REPLACE, error);
+}
+
+bool file_replace_lazily(const char *path, struct slice contents, mode_t mode, struct error *error)
+{
+    return publish(path, contents, mode, REPLACE_LAZILY, error);
+}
+
+bool file_rename(const char *from, const char *to, struct error *error)
+{
+    return (rename(from, to) == 0 && sync_name(to)) || FAIL_ERRNO(error, "cannot move %s", from);
 }
 
 bool file_make_parents(const char *path, struct error *error)

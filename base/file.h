@@ -18,6 +18,13 @@ MUST_CHECK bool file_create_once(const char *path, struct slice contents, mode_t
 MUST_CHECK bool file_replace(const char *path, struct slice contents, mode_t mode,
                              struct error *error);
 
+/* The same without waiting for the disk: it outlives the process, but perhaps not the power. */
+MUST_CHECK bool file_replace_lazily(const char *path, struct slice contents, mode_t mode,
+                                    struct error *error);
+
+/* Durably, within one folder. */
+MUST_CHECK bool file_rename(const char *from, const char *to, struct error *error);
+
 /* Writes to a file that exists, in place. It is for the kernel's settings under /proc. */
 MUST_CHECK bool file_overwrite(const char *path, struct slice contents, struct error *error);
 

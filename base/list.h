@@ -70,6 +70,13 @@ static inline struct node *list_shift(struct list *list)
     return node;
 }
 
+/* Moves every node of `from` to the end of `to`. */
+static inline void list_move(struct list *to, struct list *from)
+{
+    for (struct node *node; (node = list_shift(from));)
+        list_append(to, node);
+}
+
 /* The body may remove the current node, and no other. */
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name being declared
 #define list_each(name, list)                                                                      \

@@ -8,6 +8,10 @@ struct address {
     uint8_t bytes[16];
 };
 
+enum {
+    DNS_PORT = 53
+};
+
 struct endpoint {
     struct address address;
     uint16_t port;

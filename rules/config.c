@@ -1,8 +1,11 @@
 #include "rules/config.h"
 
+#include <errno.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "rules/config_parts.h"
 #include "rules/diff.h"
 #include "rules/syntax.h"
@@ -11,7 +14,8 @@
  * space. Its holder runs no public service there, and no packet for it leaves the gateway. */
 #define DEFAULT_POOL "28.80.0.0/16"
 
-#define AUDIT_SIZE_MIN (64 * KIB)
+#define CONFIG_SIZE_MAX (16 * MIB)
+#define AUDIT_SIZE_MIN  (64 * KIB)
 
 enum {
     DEFAULT_TIMEOUT_MS = 30 * 60 * 1000
@@ -99,7 +103,7 @@ static void read_upstream(struct reader *reader, setting group, struct config *c
         reader_fail(reader, resolvers, "\"resolvers\" takes 1 to %d addresses", RESOLVERS_MAX);
     config->upstream.resolver_count = size_min(words.count, RESOLVERS_MAX);
     for (size_t i = 0; i < config->upstream.resolver_count; i++)
-        if (!endpoint_parse(&config->upstream.resolvers[i], words.items[i], 53))
+        if (!endpoint_parse(&config->upstream.resolvers[i], words.items[i], DNS_PORT))
             reader_fail(reader, resolvers, "\"%s\" is not an IP address, with or without a port",
                         words.items[i].data);
 
@@ -276,6 +280,18 @@ struct config *config_parse(const char *path, struct slice text, struct error *e
     return NULL;
 }
 
+struct config *config_load(const char *path, struct error *error)
+{
+    struct buffer text = {0};
+    struct config *config = NULL;
+    if (file_read(path, CONFIG_SIZE_MAX, &text, error)) {
+        config = config_parse(path, buffer_view(&text), error);
+        errno = EINVAL;
+    }
+    buffer_free(&text);
+    return config;
+}
+
 void config_free(struct config *config)
 {
     if (!config)
@@ -300,6 +316,14 @@ const struct secret_source *config_find_secret(const struct config *config, stru
         if (slice_equal(slice_of(config->secrets[i].name), name))
             return &config->secrets[i];
     return NULL;
+}
+
+bool config_offers_port(const struct config *config, const char *name)
+{
+    for (size_t i = 0; i < config->bridge.ports.count; i++)
+        if (fnmatch(config->bridge.ports.items[i].data, name, 0) == 0)
+            return true;
+    return false;
 }
 
 bool policy_uses_secret(const struct policy *policy, const char *name)

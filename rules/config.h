@@ -7,6 +7,7 @@
 
 enum {
     SANDBOXES_MAX = 65535,
+    SANDBOX_ID_MAX = 64,
     WORKERS_MAX = 64,
     RESOLVERS_MAX = 8,
     LINK_NAME_MAX = 15
@@ -61,6 +62,26 @@ struct sandbox_spec {
     unsigned line;
 };
 
+#define SANDBOX_ID_RULE "an id is 1 to 64 letters, digits and ._- and starts with a letter or digit"
+bool sandbox_id_is_valid(struct slice id);
+
+/* Whether both have a port, and the same port, MAC and address. */
+bool sandboxes_share_seat(const struct sandbox_spec *a, const struct sandbox_spec *b);
+
+/* What no two sandboxes may share. `key` is the setting's, and `text` is that key and its value. */
+struct sandbox_claims {
+    size_t count;
+    struct {
+        const char *key;
+        char text[64];
+    } items[3];
+};
+
+struct sandbox_claims sandbox_claims(const struct sandbox_spec *spec);
+
+/* Maps the text of each to `spec`. */
+void sandbox_add_claims(struct sandbox_spec *spec, struct map *claims);
+
 struct config {
     const char *path;
     const char *state_dir, *control_socket, *audit_file;
@@ -105,6 +126,9 @@ struct config {
  * paths start at its folder. Opens nothing. */
 struct config *config_parse(const char *path, struct slice text, struct error *error);
 
+/* The same for the file itself. If it cannot be read, errno is the cause. */
+struct config *config_load(const char *path, struct error *error);
+
 void config_free(struct config *config);
 
 /* Fails with the nearest spelling. */
@@ -113,6 +137,9 @@ const struct sandbox_spec *config_find_sandbox(const struct config *config, cons
 
 const struct policy *config_find_policy(const struct config *config, struct slice name);
 const struct secret_source *config_find_secret(const struct config *config, struct slice name);
+
+/* Whether the name matches one of `bridge.ports`. */
+bool config_offers_port(const struct config *config, const char *name);
 
 /* Whether one of the policy's bindings sends that secret. */
 bool policy_uses_secret(const struct policy *policy, const char *name);

@@ -25,5 +25,9 @@ void config_read_proxy(struct reader *reader, setting s, struct config *config);
 /* Needs the policies to have been read. */
 void config_read_control(struct reader *reader, setting group, struct config *config);
 
+/* What a sandbox has both in the file and in the API: its port, MAC, address and labels. */
+void config_read_sandbox(struct reader *reader, setting s, const struct config *config,
+                         struct sandbox_spec *spec);
+
 /* Needs everything else to have been read. */
 void config_read_sandboxes(struct reader *reader, setting list, struct config *config);

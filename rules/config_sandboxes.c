@@ -4,7 +4,6 @@
 #include "rules/config_parts.h"
 
 enum {
-    ID_MAX = 64,
     LABELS_MAX = 32,
     LABEL_VALUE_MAX = 256
 };
@@ -79,18 +78,15 @@ static void read_labels(struct reader *reader, setting group, struct sandbox_spe
     }
 }
 
-static void read_sandbox(struct reader *reader, setting s, const struct config *config,
+bool sandbox_id_is_valid(struct slice id)
+{
+    return id.len > 0 && id.len <= SANDBOX_ID_MAX && slice_is_word(id, "._-") &&
+           slice_is_word(slice_first(id, 1), "");
+}
+
+void config_read_sandbox(struct reader *reader, setting s, const struct config *config,
                          struct sandbox_spec *spec)
 {
-    setting_check_group(reader, s, "id port mac address policy labels");
-    spec->line = setting_line(s);
-
-    struct slice id = setting_word(reader, setting_require(reader, s, "id"));
-    if (id.len > ID_MAX || !slice_is_word(id, "._-") || !slice_is_word(slice_first(id, 1), ""))
-        reader_fail(reader, setting_member(s, "id"),
-                    "an id is 1 to 64 letters, digits and ._- and starts with a letter or digit");
-    spec->id = id.data;
-
     setting port = setting_member(s, "port");
     spec->port = config_read_link_name(reader, port, NULL);
     if (spec->port && (!strcmp(spec->port, config->bridge.name) ||
@@ -105,41 +101,89 @@ static void read_sandbox(struct reader *reader, setting s, const struct config *
     if (address)
         read_address(reader, address, config, &spec->address);
     spec->has_address = address != NULL;
-    setting policy = setting_require(reader, s, "policy");
-    spec->policy =
-        config_require_policy(reader, config, setting_word(reader, policy), setting_line(policy));
     read_labels(reader, setting_member(s, "labels"), spec);
 }
 
-static void claim(struct reader *reader, setting s, struct map *taken, const char *what,
-                  const char *value, struct sandbox_spec *spec)
+static void read_entry(struct reader *reader, setting s, const struct config *config,
+                       struct sandbox_spec *spec)
 {
-    struct slice key = slice_of(arena_printf(reader->arena, "%s %s", what, value));
-    const struct sandbox_spec *owner = map_get(taken, key);
+    if (setting_member(s, "ttl"))
+        reader_fail(reader, setting_member(s, "ttl"),
+                    "\"ttl\" is for sandboxes that the API makes; this one lasts while it is here");
+    setting_check_group(reader, s, "id port mac address policy labels");
+    spec->line = setting_line(s);
+
+    struct slice id = setting_word(reader, setting_require(reader, s, "id"));
+    if (!sandbox_id_is_valid(id))
+        reader_fail(reader, setting_member(s, "id"), SANDBOX_ID_RULE);
+    spec->id = id.data;
+
+    config_read_sandbox(reader, s, config, spec);
+    setting policy = setting_require(reader, s, "policy");
+    spec->policy =
+        config_require_policy(reader, config, setting_word(reader, policy), setting_line(policy));
+}
+
+bool sandboxes_share_seat(const struct sandbox_spec *a, const struct sandbox_spec *b)
+{
+    return a->port && b->port && !strcmp(a->port, b->port) &&
+           !memcmp(&a->mac, &b->mac, sizeof a->mac) &&
+           !memcmp(&a->address, &b->address, sizeof a->address);
+}
+
+static void add_claim(struct sandbox_claims *claims, const char *key, const char *value)
+{
+    claims->items[claims->count].key = key;
+    snprintf(claims->items[claims->count++].text, sizeof claims->items->text, "%s %s", key, value);
+}
+
+struct sandbox_claims sandbox_claims(const struct sandbox_spec *spec)
+{
+    struct sandbox_claims claims = {0};
+    if (spec->has_address)
+        add_claim(&claims, "address", address_text(&spec->address).text);
+    if (spec->port) {
+        add_claim(&claims, "port", spec->port);
+        add_claim(&claims, "mac", mac_text(&spec->mac).text);
+    }
+    return claims;
+}
+
+void sandbox_add_claims(struct sandbox_spec *spec, struct map *claims)
+{
+    struct sandbox_claims own = sandbox_claims(spec);
+    for (size_t i = 0; i < own.count; i++)
+        map_put(claims, slice_of(own.items[i].text), spec);
+}
+
+static void claim(struct reader *reader, setting at, struct map *taken, const char *text,
+                  struct sandbox_spec *spec)
+{
+    const struct sandbox_spec *owner = map_get(taken, slice_of(text));
     if (owner)
-        reader_fail(reader, setting_member(s, what),
-                    "the %s is already used by sandbox %s, line %u", key.data, owner->id,
+        reader_fail(reader, at, "the %s is already used by sandbox %s, line %u", text, owner->id,
                     owner->line);
-    map_put(taken, key, spec);
+    map_put(taken, slice_of(text), spec);
 }
 
 void config_read_sandboxes(struct reader *reader, setting list, struct config *config)
 {
     config->sandbox_count = setting_item_count(list);
     config->sandboxes = ARENA_NEW(reader->arena, struct sandbox_spec, config->sandbox_count);
+    if (config->sandbox_count > SANDBOXES_MAX)
+        reader_fail(reader, list, "a gateway has at most %d sandboxes", SANDBOXES_MAX);
 
     struct map taken = {0};
     for (size_t i = 0; i < config->sandbox_count && !reader->failed; i++) {
         setting s = setting_item(list, i);
         struct sandbox_spec *spec = &config->sandboxes[i];
-        read_sandbox(reader, s, config, spec);
-        claim(reader, s, &taken, "id", spec->id, spec);
-        if (spec->has_address)
-            claim(reader, s, &taken, "address", address_text(&spec->address).text, spec);
-        if (spec->port) {
-            claim(reader, s, &taken, "port", spec->port, spec);
-            claim(reader, s, &taken, "mac", mac_text(&spec->mac).text, spec);
-        }
+        read_entry(reader, s, config, spec);
+        claim(reader, setting_member(s, "id"), &taken,
+              arena_printf(reader->arena, "id %s", spec->id), spec);
+        struct sandbox_claims claims = sandbox_claims(spec);
+        for (size_t c = 0; c < claims.count; c++)
+            claim(reader, setting_member(s, claims.items[c].key), &taken, claims.items[c].text,
+                  spec);
     }
     map_free(&taken, NULL);
 }

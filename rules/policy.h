@@ -116,6 +116,7 @@ struct policy {
     struct map rules_by_name, bindings_by_name; /* the first of each chain */
     struct slice text;                          /* canonical: no comments, layout or name */
     char hash[POLICY_HASH_LEN + 1];             /* of `text` */
+    struct slice key;                           /* equal for two with the same name and hash */
     struct arena arena;
     size_t holders;
 };

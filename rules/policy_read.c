@@ -1,9 +1,9 @@
 /* From a policy's settings to its compiled form. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <wolfssl/wolfcrypt/hash.h>
 
 #include "base/alloc.h"
+#include "rules/digest.h"
 #include "rules/judge.h"
 #include "rules/preset_parts.h"
 #include "rules/slots.h"
@@ -60,7 +60,7 @@ static void check_tcp_rule(struct reader *reader, setting s, const struct rule *
     if (rule->host.wildcard || !rule->host.port)
         reader_fail(reader, s,
                     "a tcp:// grant needs an exact name and a port: tcp://db.example.com:5432");
-    if (rule->host.port == 53)
+    if (rule->host.port == DNS_PORT)
         reader_fail(reader, s, "port 53 is always answered by Postern itself");
 }
 
@@ -355,19 +355,15 @@ static void read_body(struct reader *reader, setting group, struct policy *polic
     policy->mode_line = setting_line(setting_member(group, "mode"));
 }
 
-static bool add_text_and_hash(struct policy *policy, struct error *error)
+static void add_text_and_hash(struct policy *policy)
 {
     struct buffer text = {0};
     policy_write(policy, &text);
     policy->text = arena_copy(&policy->arena, buffer_view(&text));
     buffer_free(&text);
 
-    byte digest[WC_SHA256_DIGEST_SIZE];
-    if (wc_Sha256Hash((const byte *)policy->text.data, (word32)policy->text.len, digest) != 0)
-        return FAIL(error, "1: cannot hash the policy");
-    for (size_t i = 0; i < POLICY_HASH_LEN / 2; i++)
-        snprintf(policy->hash + 2 * i, 3, "%02x", digest[i]);
-    return true;
+    memcpy(policy->hash, digest_of(policy->text).text, POLICY_HASH_LEN);
+    policy->key = slice_of(arena_printf(&policy->arena, "%s %s", policy->hash, policy->name.data));
 }
 
 struct policy *policy_read(struct reader *outer, setting group, struct slice name)
@@ -378,8 +374,10 @@ struct policy *policy_read(struct reader *outer, setting group, struct slice nam
     policy->holders = 1;
     policy->name = arena_copy(&policy->arena, name);
     read_body(&reader, group, policy);
-    if (!reader.failed && add_text_and_hash(policy, reader.error))
+    if (!reader.failed) {
+        add_text_and_hash(policy);
         return policy;
+    }
     outer->failed = true;
     policy_free(policy);
     return NULL;

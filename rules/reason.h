@@ -23,6 +23,7 @@ enum reason {
     REASON_UPSTREAM_TIMEOUT,
     REASON_CA_UNTRUSTED,
     REASON_REVOKED,
+    REASON_STATE_UNAVAILABLE,
     REASON_WIDENING_REFUSED, /* this and the next are for the control API's callers */
     REASON_CALLER_NOT_ALLOWED,
     REASON_COUNT

@@ -13,8 +13,10 @@ static const char reserved_keys[] = "command fleet inbound shared_port vlan";
 
 const char *reader_place(struct reader *reader, unsigned line)
 {
-    return reader->places.count ? reader->places.items[line].data
-                                : arena_printf(reader->arena, "line %u", line);
+    const struct fields_by_line *json = reader->json;
+    return !json                ? arena_printf(reader->arena, "line %u", line)
+           : line < json->count ? json->names[line]
+                                : "";
 }
 
 void reader_fail_at(struct reader *reader, unsigned line, const char *format, ...)
@@ -24,8 +26,14 @@ void reader_fail_at(struct reader *reader, unsigned line, const char *format, ..
     va_start(args, format);
     vsnprintf(message.text, sizeof message.text, format, args);
     va_end(args);
-    if (!reader->failed)
+    if (reader->failed)
+        return;
+    if (reader->json) {
+        reader->json->blamed = reader_place(reader, line);
+        *reader->error = message;
+    } else {
         error_set(reader->error, "%u: %s", line, message.text);
+    }
     reader->failed = true;
 }
 
@@ -55,9 +63,14 @@ setting setting_member(setting group, const char *key)
 setting setting_require(struct reader *reader, setting group, const char *key)
 {
     setting s = setting_member(group, key);
-    if (!s)
-        reader_fail(reader, group, "\"%s\" is missing", key);
-    return s;
+    if (s || reader->failed)
+        return s;
+    reader_fail(reader, group, "\"%s\" is missing", key);
+    struct fields_by_line *json = reader->json;
+    if (json)
+        json->blamed =
+            arena_printf(json->arena, "%s%s%s", json->blamed, *json->blamed ? "." : "", key);
+    return NULL;
 }
 
 size_t setting_member_count(setting group)
@@ -146,7 +159,8 @@ static void check_key(struct reader *reader, setting member, const char *keys)
 void setting_check_group(struct reader *reader, setting s, const char *keys)
 {
     if (s && !is_group(s))
-        reader_fail(reader, s, "\"%s\" takes a group: { key = value; }", name_of(s));
+        reader_fail(reader, s, "\"%s\" takes %s", name_of(s),
+                    reader->json ? "an object" : "a group: { key = value; }");
     for (size_t i = 0; i < setting_member_count(s); i++)
         check_key(reader, setting_member_at(s, i), keys);
 }

@@ -5,26 +5,39 @@
  * value is relied on. A NULL setting stands for one that is absent. */
 #pragma once
 
+#include <jansson.h>
 #include <libconfig.h>
 
 #include "rules/policy.h"
 
 typedef const config_setting_t *setting;
 
+/* For a tree that was JSON: the field that each "line" stands for. */
+struct fields_by_line {
+    const char **names;
+    size_t count;
+    const char *blamed; /* by the first error */
+    struct arena *arena;
+};
+
 struct reader {
     struct arena *arena; /* holds the strings and lists that are returned */
     struct error *error;
     bool failed;
-    struct words places; /* for a tree that was JSON: the field that each "line" stands for */
+    struct fields_by_line *json; /* NULL for a file */
 };
 
-/* Records "LINE: message", if it is the first error. */
+/* Records "LINE: message", if it is the first error. For JSON it is the message alone. */
 PRINTF_LIKE(3, 4)
 void reader_fail_at(struct reader *reader, unsigned line, const char *format, ...);
 #define reader_fail(reader, at, ...) reader_fail_at(reader, setting_line(at), __VA_ARGS__)
 
 /* How a message refers to another setting: "line 12", or its field. */
 const char *reader_place(struct reader *reader, unsigned line);
+
+/* Makes the empty `tree` say what the object `json` does, for a reader whose `json` is empty. A
+ * member that is null is absent. */
+void setting_from_json(struct reader *reader, config_t *tree, json_t *json);
 
 unsigned setting_line(setting s);
 setting setting_member(setting group, const char *key);

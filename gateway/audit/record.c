@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "base/encode.h"
+#include "rules/definition.h"
 
 static const char *const event_names[EVENT_COUNT] = {
     [EVENT_REQUEST] = "request", [EVENT_TLS] = "tls",       [EVENT_DNS] = "dns",

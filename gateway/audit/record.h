@@ -8,7 +8,6 @@
 
 enum {
     AUDIT_FORMAT_VERSION = 1,
-    CONTEXT_SIZE_MAX = 4096,
     EARLY_RECORD_MS = 1000
 };
 

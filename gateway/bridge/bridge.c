@@ -9,42 +9,11 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "bridge/numbers.h"
-#include "bridge/ports.h"
-#include "bridge/routes.h"
-#include "bridge/ruleset.h"
+#include "bridge/state.h"
 
 enum {
-    LOOPBACK_INDEX = 1,
     READS_PER_TURN = 64
 };
-
-struct bridge {
-    struct loop *loop;
-    const struct config *config;
-    const struct bridge_events *events;
-    void *owner;
-
-    struct netlink netlink, monitor;
-    struct watch *watch;
-    struct survey survey;
-    struct ports ports;
-    struct ruleset *ruleset;
-    struct intake intake;
-    bool must_survey, has_failed;
-    struct error failure;
-};
-
-uint32_t bridge_mark_of(size_t sandbox_index)
-{
-    assert(sandbox_index < ~MARK_MASK);
-    return MARK_BASE + (uint32_t)sandbox_index + 1;
-}
-
-size_t bridge_sandbox_of(const struct config *config, uint64_t mark)
-{
-    uint64_t index = mark - bridge_mark_of(0);
-    return index < config->sandbox_count ? (size_t)index : SIZE_MAX;
-}
 
 uint32_t bridge_index(const struct bridge *bridge)
 {
@@ -61,11 +30,6 @@ struct networks bridge_own_networks(const struct bridge *bridge)
     return survey_own(&bridge->survey);
 }
 
-bool bridge_is_attached(const struct bridge *bridge, const struct sandbox_spec *sandbox)
-{
-    return ports_is_attached(&bridge->ports, sandbox);
-}
-
 static bool check_existing_bridge(struct bridge *bridge, struct error *error)
 {
     const char *name = bridge->config->bridge.name;
@@ -79,11 +43,9 @@ static bool check_existing_bridge(struct bridge *bridge, struct error *error)
     return true;
 }
 
-/* Sealing an interface that the host itself needs would cut the operator off. */
-static bool check_port(struct bridge *bridge, const struct link *link, struct error *error)
+bool bridge_check_port(const struct bridge *bridge, const struct link *link, struct error *error)
 {
-    if (!ports_claim(&bridge->ports, link) ||
-        (link->master && link->master == bridge_index(bridge)))
+    if (link->master && link->master == bridge_index(bridge))
         return true;
     if (link->master)
         return FAIL(error, "the guest port %s already belongs to another bridge or bond",
@@ -97,25 +59,25 @@ static bool check_port(struct bridge *bridge, const struct link *link, struct er
     return true;
 }
 
-static bool check_host(struct bridge *bridge, struct error *error)
+bool bridge_check(struct bridge *bridge, const struct config *config, struct error *error)
 {
-    const struct config *config = bridge->config;
-    for (size_t i = 0; i < config->sandbox_count; i++) {
-        const struct sandbox_spec *sandbox = &config->sandboxes[i];
-        if (sandbox->port && (networks_contain(bridge_own_networks(bridge), &sandbox->address) ||
-                              map_get(&bridge->survey.routers, MAP_KEY(sandbox->address))))
-            return FAIL(error, "%s:%u: the address %s is this host's own, or its router's",
-                        config->path, sandbox->line, address_text(&sandbox->address).text);
-    }
-
     struct buffer list = {0};
     bool ok =
         links_list(&bridge->netlink, &list) || FAIL_ERRNO(error, "cannot list the interfaces");
     const struct link *links = (void *)list.data;
     for (size_t i = 0; ok && i < buffer_len(&list) / sizeof *links; i++)
-        ok = check_port(bridge, &links[i], error);
+        ok = !ports_claim(&bridge->ports, config, &links[i]) ||
+             bridge_check_port(bridge, &links[i], error);
     buffer_free(&list);
     return ok;
+}
+
+void bridge_reconfigure(struct bridge *bridge, const struct config *config)
+{
+    struct error error;
+    bridge->config = bridge->ports.config = config;
+    if (!ports_update_all(&bridge->ports, &error))
+        report("%s", error.text);
 }
 
 struct bridge *bridge_plan(struct loop *loop, const struct config *config,
@@ -126,7 +88,7 @@ struct bridge *bridge_plan(struct loop *loop, const struct config *config,
     bridge->config = config;
     bridge->events = events;
     bridge->owner = owner;
-    ports_init(&bridge->ports, &bridge->netlink, config);
+    bridge->ports = (struct ports){.netlink = &bridge->netlink, .config = config};
 
     /* Subscribing before looking means that no change falls between the two. */
     bool can_look = netlink_open(&bridge->monitor, NETLINK_ROUTE,
@@ -135,7 +97,7 @@ struct bridge *bridge_plan(struct loop *loop, const struct config *config,
                     survey_take(&bridge->netlink, &bridge->survey);
     if (!can_look)
         error_set_errno(error, "cannot read the host's routes");
-    if (can_look && check_existing_bridge(bridge, error) && check_host(bridge, error))
+    if (can_look && check_existing_bridge(bridge, error) && bridge_check(bridge, config, error))
         return bridge;
     bridge_close(bridge);
     return NULL;
@@ -251,31 +213,13 @@ static bool make_bridge(struct bridge *bridge, struct error *error)
     return ok || FAIL_ERRNO(error, "cannot set up the bridge %s", name);
 }
 
-static bool add_sandboxes(struct bridge *bridge, struct error *error)
-{
-    for (size_t i = 0; i < bridge->config->sandbox_count; i++) {
-        const struct sandbox_spec *sandbox = &bridge->config->sandboxes[i];
-        if (!sandbox->port)
-            continue;
-        if (!routes_add_guest(&bridge->netlink, bridge_index(bridge), &sandbox->address,
-                              &sandbox->mac))
-            return FAIL_ERRNO(error, "cannot add a route to %s, sandbox %s",
-                              address_text(&sandbox->address).text, sandbox->id);
-        if (!ruleset_add_sandbox(bridge->ruleset, sandbox, bridge_mark_of(i), error))
-            return false;
-    }
-    return true;
-}
-
 bool bridge_build(struct bridge *bridge, unsigned workers, struct error *error)
 {
     bridge->ruleset = ruleset_open(error);
     if (!bridge->ruleset || !ports_update_all(&bridge->ports, error) ||
         !make_bridge(bridge, error) || !enable_mark_inheritance(error) ||
         !intake_open(&bridge->intake, workers, error) ||
-        !ruleset_load(bridge->ruleset, bridge->config->bridge.name, bridge->intake.tcp_port,
-                      error) ||
-        !add_sandboxes(bridge, error))
+        !ruleset_load(bridge->ruleset, bridge->config->bridge.name, bridge->intake.tcp_port, error))
         return false;
 
     int fd = fcntl(mnl_socket_get_fd(bridge->monitor.socket), F_DUPFD_CLOEXEC, 0);
@@ -283,10 +227,9 @@ bool bridge_build(struct bridge *bridge, unsigned workers, struct error *error)
     return bridge->watch || FAIL_ERRNO(error, "cannot watch for new interfaces");
 }
 
-bool bridge_attach_ports(struct bridge *bridge, struct error *error)
+void bridge_allow_attaching(struct bridge *bridge)
 {
     bridge->ports.may_attach = true;
-    return ports_update_all(&bridge->ports, error);
 }
 
 void bridge_close(struct bridge *bridge)
@@ -302,6 +245,7 @@ void bridge_close(struct bridge *bridge)
     ruleset_close(bridge->ruleset);
     intake_close(&bridge->intake);
     ports_free(&bridge->ports);
+    map_free(&bridge->seats, free);
     survey_free(&bridge->survey);
     netlink_close(&bridge->monitor);
     netlink_close(&bridge->netlink);

@@ -9,11 +9,6 @@
 #include "bridge/numbers.h"
 #include "io/socket.h"
 
-/* A reply's source port is its socket's, so the DNS listener must itself be on port 53. */
-enum {
-    DNS_PORT = 53
-};
-
 /* Binds to `*port`, or if that is 0 to a free one, which it reports. */
 static int open_transparent(int type, uint16_t *port)
 {
@@ -60,6 +55,7 @@ bool intake_open(struct intake *intake, unsigned workers, struct error *error)
         intake->tcp[i] = open_transparent(SOCK_STREAM, &intake->tcp_port);
         if (intake->tcp[i] < 0)
             return FAIL_ERRNO(error, "cannot listen for guests on " INTAKE_ADDRESS);
+        /* A reply's source port is its socket's, so this listener must itself be on port 53. */
         intake->dns[i] = open_transparent(SOCK_DGRAM, &(uint16_t){DNS_PORT});
         if (intake->dns[i] < 0)
             return FAIL_ERRNO(error, "cannot listen on UDP " INTAKE_ADDRESS ":53, which needs "

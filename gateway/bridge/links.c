@@ -108,16 +108,26 @@ bool link_isolate(struct netlink *netlink, uint32_t index)
     return netlink_call(netlink, NULL, NULL);
 }
 
-bool link_pin_mac(struct netlink *netlink, uint32_t index, const struct mac *mac)
+static bool change_pin(struct netlink *netlink, uint16_t type, uint16_t flags, uint32_t index,
+                       const struct mac *mac)
 {
     struct ndmsg header = {.ndm_family = AF_BRIDGE,
                            .ndm_ifindex = (int)index,
                            .ndm_state = NUD_NOARP, /* "static" */
                            .ndm_flags = NTF_MASTER | NTF_STICKY};
-    mnl_attr_put(
-        netlink_begin(netlink, RTM_NEWNEIGH, NLM_F_CREATE | NLM_F_REPLACE, &header, sizeof header),
-        NDA_LLADDR, sizeof *mac, mac);
+    mnl_attr_put(netlink_begin(netlink, type, flags, &header, sizeof header), NDA_LLADDR,
+                 sizeof *mac, mac);
     return netlink_call(netlink, NULL, NULL);
+}
+
+bool link_pin_mac(struct netlink *netlink, uint32_t index, const struct mac *mac)
+{
+    return change_pin(netlink, RTM_NEWNEIGH, NLM_F_CREATE | NLM_F_REPLACE, index, mac);
+}
+
+void link_unpin_mac(struct netlink *netlink, uint32_t index, const struct mac *mac)
+{
+    change_pin(netlink, RTM_DELNEIGH, 0, index, mac);
 }
 
 static void enable(const char *family, const char *name, const char *setting)

@@ -28,6 +28,9 @@ MUST_CHECK bool link_isolate(struct netlink *netlink, uint32_t index);
 /* Sends frames for `mac` to this bridge port alone. */
 MUST_CHECK bool link_pin_mac(struct netlink *netlink, uint32_t index, const struct mac *mac);
 
+/* Does nothing if the pin or the port is gone. */
+void link_unpin_mac(struct netlink *netlink, uint32_t index, const struct mac *mac);
+
 /* Turns IPv6 off on the interface, so that the host neither speaks it to guests nor hears it. A
  * port also has its sources checked, which none can pass while it has no address: that keeps the
  * host deaf to it if someone takes it off the bridge. These only add depth, so they may fail. */

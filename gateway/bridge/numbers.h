@@ -8,3 +8,4 @@
 #define ROUTING_TABLE  20564
 #define DROP_LOG_GROUP 20564
 #define INTAKE_ADDRESS "127.80.79.1"
+#define LOOPBACK_INDEX 1 /* the kernel's choice, in every namespace */

@@ -1,33 +1,24 @@
 #include "bridge/ports.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
 
 struct port_state {
-    const struct sandbox_spec *attached; /* NULL when sealed */
+    uint32_t mark; /* of the seat that it is attached to; 0 when sealed */
     bool is_member;
 };
 
-void ports_init(struct ports *ports, struct netlink *netlink, const struct config *config)
-{
-    *ports = (struct ports){.netlink = netlink, .config = config};
-    for (size_t i = 0; i < config->sandbox_count; i++)
-        if (config->sandboxes[i].port)
-            map_put(&ports->sandboxes, slice_of(config->sandboxes[i].port), &config->sandboxes[i]);
-}
-
 void ports_free(struct ports *ports)
 {
-    map_free(&ports->sandboxes, NULL);
+    map_free(&ports->seats, NULL);
     map_free(&ports->states, free);
 }
 
-const struct sandbox_spec *ports_sandbox_on(const struct ports *ports, const struct link *link)
+static struct seat *seat_on(const struct ports *ports, const struct link *link)
 {
-    return map_get(&ports->sandboxes, slice_of(link->name));
+    return map_get(&ports->seats, slice_of(link->name));
 }
 
 static bool is_member(const struct ports *ports, const struct link *link)
@@ -40,18 +31,13 @@ static bool is_uplink(const struct ports *ports, const struct link *link)
     return ports->config->bridge.uplink && !strcmp(link->name, ports->config->bridge.uplink);
 }
 
-bool ports_claim(const struct ports *ports, const struct link *link)
+bool ports_claim(const struct ports *ports, const struct config *config, const struct link *link)
 {
-    const struct config *config = ports->config;
     if (is_uplink(ports, link) || !strcmp(link->name, "lo") ||
         !strcmp(link->name, config->bridge.name))
         return false;
-    if (ports_sandbox_on(ports, link) || is_member(ports, link))
-        return true;
-    for (size_t i = 0; i < config->bridge.ports.count && !link->master; i++)
-        if (fnmatch(config->bridge.ports.items[i].data, link->name, 0) == 0)
-            return true;
-    return false;
+    return seat_on(ports, link) || is_member(ports, link) ||
+           (!link->master && config_offers_port(config, link->name));
 }
 
 static bool seal(struct ports *ports, const struct link *link)
@@ -61,12 +47,12 @@ static bool seal(struct ports *ports, const struct link *link)
            (!is_member(ports, link) || link_isolate(ports->netlink, link->index));
 }
 
-static bool attach(struct ports *ports, const struct link *link, const struct sandbox_spec *sandbox)
+static bool attach(struct ports *ports, const struct link *link, struct seat *seat)
 {
     struct netlink *netlink = ports->netlink;
+    seat->link = link->index;
     return link_set_master(netlink, link->index, ports->bridge_index) &&
-           link_isolate(netlink, link->index) &&
-           link_pin_mac(netlink, link->index, &sandbox->mac) &&
+           link_isolate(netlink, link->index) && link_pin_mac(netlink, link->index, &seat->mac) &&
            link_set_filter(netlink, link->index, FILTER_DROP_LINK_LOCAL) &&
            link_set_up(netlink, link->index, true);
 }
@@ -84,19 +70,21 @@ static bool update(struct ports *ports, const struct link *link, struct error *e
                FAIL_ERRNO(error, "cannot take %s off the bridge", link->name);
     }
     const struct port_state *known = map_get(&ports->states, MAP_KEY(link->index));
-    if (!ports_claim(ports, link) && !(known && known->attached))
+    if (!ports_claim(ports, ports->config, link) && !(known && known->mark))
         return true;
 
-    const struct sandbox_spec *sandbox = ports->may_attach ? ports_sandbox_on(ports, link) : NULL;
-    if (known && known->attached == sandbox && known->is_member == is_member(ports, link))
+    struct seat *seat = ports->may_attach ? seat_on(ports, link) : NULL;
+    uint32_t mark = seat ? seat->mark : 0;
+    if (known && known->mark == mark && known->is_member == is_member(ports, link))
         return true;
 
     forget(ports, link->index);
-    if (!seal(ports, link) || (sandbox && !attach(ports, link, sandbox)))
-        return errno == ENODEV || FAIL_ERRNO(error, "cannot set up the port %s", link->name);
+    if (!seal(ports, link) || (seat && !attach(ports, link, seat)))
+        return errno == ENODEV || FAIL_ERRNO(error, "cannot set up the port %s%s", link->name,
+                                             errno == EXFULL ? ", since a bridge takes 1,023" : "");
 
     struct port_state *state = NEW(struct port_state);
-    *state = (struct port_state){sandbox, sandbox || is_member(ports, link)};
+    *state = (struct port_state){mark, seat || is_member(ports, link)};
     map_put(&ports->states, MAP_KEY(link->index), state);
     return true;
 }
@@ -124,11 +112,26 @@ bool ports_update_all(struct ports *ports, struct error *error)
     return ok;
 }
 
-bool ports_is_attached(const struct ports *ports, const struct sandbox_spec *sandbox)
+bool ports_add_seat(struct ports *ports, struct seat *seat, struct error *error)
 {
     struct link link;
-    if (!sandbox->port || !link_get(ports->netlink, 0, sandbox->port, &link))
-        return false;
-    const struct port_state *state = map_get(&ports->states, MAP_KEY(link.index));
-    return state && state->attached == sandbox;
+    map_put(&ports->seats, slice_of(seat->port), seat);
+    if (link_get(ports->netlink, 0, seat->port, &link))
+        return update(ports, &link, error);
+    return errno == ENODEV || FAIL_ERRNO(error, "cannot look for the port %s", seat->port);
+}
+
+bool ports_remove_seat(struct ports *ports, const struct seat *seat, struct error *error)
+{
+    map_remove(&ports->seats, slice_of(seat->port));
+    if (!seat->link)
+        return true;
+    link_unpin_mac(ports->netlink, seat->link, &seat->mac);
+    return ports_update(ports, seat->link, error);
+}
+
+bool ports_is_attached(const struct ports *ports, const struct seat *seat)
+{
+    const struct port_state *state = map_get(&ports->states, MAP_KEY(seat->link));
+    return state && state->mark == seat->mark;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "bridge/links.h"
+#include "bridge/seat.h"
 
 struct ports {
     struct netlink *netlink;
@@ -12,21 +13,25 @@ struct ports {
     uint32_t bridge_index;
     bool may_attach;
 
-    struct map sandboxes; /* by port name */
-    struct map states;    /* by interface index */
+    struct map seats;  /* by port name */
+    struct map states; /* by interface index */
 };
 
-void ports_init(struct ports *ports, struct netlink *netlink, const struct config *config);
 void ports_free(struct ports *ports);
 
-/* The sandbox that names this port, or NULL. */
-const struct sandbox_spec *ports_sandbox_on(const struct ports *ports, const struct link *link);
+/* Whether the interface is a guest port, or would be under `config`. */
+bool ports_claim(const struct ports *ports, const struct config *config, const struct link *link);
 
-bool ports_claim(const struct ports *ports, const struct link *link);
+/* Borrows `seat`, also after a failure, and attaches its port if that is there. */
+MUST_CHECK bool ports_add_seat(struct ports *ports, struct seat *seat, struct error *error);
+
+/* Seals its port. */
+MUST_CHECK bool ports_remove_seat(struct ports *ports, const struct seat *seat,
+                                  struct error *error);
 
 /* Brings an interface, or all of them, to the state that it should have. One that has gone, or goes
  * meanwhile, is no failure. */
 MUST_CHECK bool ports_update(struct ports *ports, uint32_t index, struct error *error);
 MUST_CHECK bool ports_update_all(struct ports *ports, struct error *error);
 
-bool ports_is_attached(const struct ports *ports, const struct sandbox_spec *sandbox);
+bool ports_is_attached(const struct ports *ports, const struct seat *seat);

@@ -6,7 +6,6 @@
 #include "bridge/numbers.h"
 
 enum {
-    LOOPBACK_INDEX = 1,
     RULE_PRIORITY = 1
 };
 
@@ -50,29 +49,44 @@ void routes_remove_capture(struct netlink *netlink, const char *bridge)
     (void)is_gone; /* what stays matches only marks that nothing sets any more */
 }
 
-bool routes_add_guest(struct netlink *netlink, uint32_t bridge, const struct address *address,
-                      const struct mac *mac)
+static bool change_neighbour(struct netlink *netlink, uint16_t type, uint16_t flags,
+                             uint32_t bridge, const struct seat *seat)
 {
-    struct slice bytes = address_bytes(address);
+    struct slice bytes = address_bytes(&seat->address);
     struct ndmsg neighbour = {
         .ndm_family = AF_INET, .ndm_ifindex = (int)bridge, .ndm_state = NUD_PERMANENT};
-    struct nlmsghdr *message = netlink_begin(netlink, RTM_NEWNEIGH, NLM_F_CREATE | NLM_F_REPLACE,
-                                             &neighbour, sizeof neighbour);
+    struct nlmsghdr *message = netlink_begin(netlink, type, flags, &neighbour, sizeof neighbour);
     mnl_attr_put(message, NDA_DST, bytes.len, bytes.data);
-    mnl_attr_put(message, NDA_LLADDR, sizeof *mac, mac);
-    if (!netlink_call(netlink, NULL, NULL))
-        return false;
+    mnl_attr_put(message, NDA_LLADDR, sizeof seat->mac, &seat->mac);
+    return netlink_call(netlink, NULL, NULL);
+}
 
+static bool change_route(struct netlink *netlink, uint16_t type, uint16_t flags, uint32_t bridge,
+                         const struct seat *seat)
+{
+    struct slice bytes = address_bytes(&seat->address);
     struct rtmsg route = {.rtm_family = AF_INET,
                           .rtm_dst_len = 32,
                           .rtm_table = RT_TABLE_MAIN,
                           .rtm_protocol = RTPROT_STATIC,
                           .rtm_scope = RT_SCOPE_LINK,
                           .rtm_type = RTN_UNICAST};
-    message = netlink_begin(netlink, RTM_NEWROUTE, NLM_F_CREATE | NLM_F_EXCL, &route, sizeof route);
+    struct nlmsghdr *message = netlink_begin(netlink, type, flags, &route, sizeof route);
     mnl_attr_put(message, RTA_DST, bytes.len, bytes.data);
     mnl_attr_put_u32(message, RTA_OIF, bridge);
     return netlink_call(netlink, NULL, NULL);
+}
+
+bool routes_add_guest(struct netlink *netlink, uint32_t bridge, const struct seat *seat)
+{
+    return change_neighbour(netlink, RTM_NEWNEIGH, NLM_F_CREATE | NLM_F_REPLACE, bridge, seat) &&
+           change_route(netlink, RTM_NEWROUTE, NLM_F_CREATE | NLM_F_EXCL, bridge, seat);
+}
+
+void routes_remove_guest(struct netlink *netlink, uint32_t bridge, const struct seat *seat)
+{
+    change_route(netlink, RTM_DELROUTE, 0, bridge, seat);
+    change_neighbour(netlink, RTM_DELNEIGH, 0, bridge, seat);
 }
 
 static int note_route(const struct nlmsghdr *message, void *context)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "bridge/netlink.h"
-#include "rules/config.h"
+#include "bridge/seat.h"
 
 /* Makes every destination local for marked packets from the bridge. The kernel then answers a
  * guest's ARP for any address, and no guest packet is ever routed onward. */
@@ -11,8 +11,10 @@ MUST_CHECK bool routes_add_capture(struct netlink *netlink, const char *bridge);
 void routes_remove_capture(struct netlink *netlink, const char *bridge);
 
 /* The way back to a guest, which no ARP from the wire can change. */
-MUST_CHECK bool routes_add_guest(struct netlink *netlink, uint32_t bridge,
-                                 const struct address *address, const struct mac *mac);
+MUST_CHECK bool routes_add_guest(struct netlink *netlink, uint32_t bridge, const struct seat *seat);
+
+/* Removes as much of that as is there. */
+void routes_remove_guest(struct netlink *netlink, uint32_t bridge, const struct seat *seat);
 
 /* The zero value is empty. */
 struct survey {

@@ -24,7 +24,7 @@ static const char bridge_rules[] =
     "  map ports { type ifname : mark; }\n"
     "  set senders { type mark . ether_addr . ipv4_addr; }\n"
     /* Each sandbox has a logging budget of its own, so that none can hide another's drops. */
-    "  set loggers { type mark; flags dynamic; size 65535; }\n"
+    "  set loggers { type mark; flags dynamic, timeout; timeout 10s; size 65535; }\n"
     "  chain spoofed {\n"
     "    update @loggers { meta mark limit rate 1000/second burst 2000 packets }"
     "      log prefix \"spoofed_source\" group " LOG_GROUP "\n"
@@ -72,6 +72,7 @@ static const char bridge_rules[] =
 static const char inet_rules[] =
     "table inet postern {\n"
     "  flags owner\n"
+    "  set recipients { type mark . ipv4_addr; }\n"
     "  chain guest {\n"
     "    meta mark & $mark_mask != $mark_base drop\n"
     /* Untracked packets are out of reach of the host's NAT rules. */
@@ -95,6 +96,9 @@ static const char inet_rules[] =
     "  }\n"
     "  chain output {\n"
     "    type filter hook output priority -400\n"
+    /* A socket can outlive its seat. What it resends must reach neither the uplink nor whoever
+     * has that address next. */
+    "    meta mark & $mark_mask == $mark_base meta mark . ip daddr != @recipients drop\n"
     "    oif $wire notrack\n"
     "  }\n"
     "  chain forward {\n"
@@ -149,17 +153,29 @@ bool ruleset_load(struct ruleset *ruleset, const char *bridge, uint16_t tcp_port
     return run(ruleset, &commands, error);
 }
 
-bool ruleset_add_sandbox(struct ruleset *ruleset, const struct sandbox_spec *sandbox, uint32_t mark,
-                         struct error *error)
+static bool change_seat(struct ruleset *ruleset, const char *verb, const struct seat *seat,
+                        struct error *error)
 {
     /* The configuration admits no quote or space in a port's name. */
+    struct address_text address = address_text(&seat->address);
     struct buffer commands = {0};
-    buffer_printf(&commands,
-                  "add element bridge postern ports { \"%s\" : %u }\n"
-                  "add element bridge postern senders { %u . %s . %s }\n",
-                  sandbox->port, mark, mark, mac_text(&sandbox->mac).text,
-                  address_text(&sandbox->address).text);
+    buffer_printf(&commands, "%s element bridge postern ports { \"%s\" : %u }\n", verb, seat->port,
+                  seat->mark);
+    buffer_printf(&commands, "%s element bridge postern senders { %u . %s . %s }\n", verb,
+                  seat->mark, mac_text(&seat->mac).text, address.text);
+    buffer_printf(&commands, "%s element inet postern recipients { %u . %s }\n", verb, seat->mark,
+                  address.text);
     return run(ruleset, &commands, error);
+}
+
+bool ruleset_add_seat(struct ruleset *ruleset, const struct seat *seat, struct error *error)
+{
+    return change_seat(ruleset, "add", seat, error);
+}
+
+bool ruleset_remove_seat(struct ruleset *ruleset, const struct seat *seat, struct error *error)
+{
+    return change_seat(ruleset, "delete", seat, error);
 }
 
 void ruleset_close(struct ruleset *ruleset)

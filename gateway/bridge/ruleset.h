@@ -2,7 +2,7 @@
  * flush them, and the kernel removes both together when this process ends, however it ends. */
 #pragma once
 
-#include "rules/config.h"
+#include "bridge/seat.h"
 
 struct ruleset;
 
@@ -13,8 +13,10 @@ struct ruleset *ruleset_open(struct error *error);
 MUST_CHECK bool ruleset_load(struct ruleset *ruleset, const char *bridge, uint16_t tcp_port,
                              struct error *error);
 
-/* Marks what comes through the sandbox's port from its MAC and address. */
-MUST_CHECK bool ruleset_add_sandbox(struct ruleset *ruleset, const struct sandbox_spec *sandbox,
-                                    uint32_t mark, struct error *error);
+/* Marks what comes through the seat's port from its MAC and address, and lets replies go there. */
+MUST_CHECK bool ruleset_add_seat(struct ruleset *ruleset, const struct seat *seat,
+                                 struct error *error);
+MUST_CHECK bool ruleset_remove_seat(struct ruleset *ruleset, const struct seat *seat,
+                                    struct error *error);
 
 void ruleset_close(struct ruleset *ruleset);

@@ -13,18 +13,29 @@ enum message {
     /* to a worker */
     MESSAGE_SETTINGS,     /* see settings.h */
     MESSAGE_OWN_NETWORKS, /* networks: the appliance's own addresses, whenever they change */
-    MESSAGE_SECRET,       /* b1 name, b2 value */
-    MESSAGE_POLICY,       /* b4 canonical text */
-    MESSAGE_SANDBOX, /* u4 mark, the address, b1 policy hash, b2 CA certificate, b4 address book */
+    MESSAGE_CHANGE,       /* u8 serial, b4 the parts below, which take effect as one */
     MESSAGE_START,
-    MESSAGE_LEAF, /* u8 ticket, u8 renewal time, b2 certificate, b2 key; both empty if none */
+    MESSAGE_LEAF,     /* u8 ticket, u8 renewal time, b2 certificate, b2 key; both empty if none */
+    MESSAGE_NARROWED, /* u4 mark, u1 false if it failed; every worker has applied the outcome */
     MESSAGE_AUDIT_STATE, /* u1 whether records can be written */
     MESSAGE_DRAIN,       /* u1 whether requests in flight may finish */
 
+    /* the parts of a change */
+    MESSAGE_UPSTREAM,     /* networks: upstream.networks; b4 the proxy's login */
+    MESSAGE_SECRET,       /* b1 name, u1 whether it is revoked, b2 value or nothing */
+    MESSAGE_POLICY,       /* b1 name, b4 canonical text */
+    MESSAGE_POLICY_GONE,  /* b1 key */
+    MESSAGE_SANDBOX,      /* u4 mark, the address, b1 policy's key, u1 whether that is a narrowing
+                             which MESSAGE_NARROWED will follow, b2 context, b2 CA certificate,
+                             b4 address book */
+    MESSAGE_SANDBOX_GONE, /* u4 mark */
+
     /* to the supervisor */
     MESSAGE_READY,
+    MESSAGE_APPLIED,   /* u8 serial; what it cut is cut, and all records so far have been sent */
     MESSAGE_WANT_LEAF, /* u8 ticket, u4 mark, b1 host */
-    MESSAGE_RECORDS,   /* audit records, back to back */
+    MESSAGE_WANT_NARROWING, /* u4 mark, b1 key of the policy that asks for it, b1 target's name */
+    MESSAGE_RECORDS,        /* audit records, back to back */
     MESSAGE_COUNT
 };
 
@@ -49,6 +60,12 @@ MUST_CHECK bool channel_open(struct channel *channel, struct loop *loop, int fd,
 
 /* Sends `body`, which may be NULL, and wipes it. On a closed channel the message is dropped. */
 void channel_send(struct channel *channel, enum message type, struct buffer *body);
+
+/* Adds a message to `out`, as one part of a larger one, and wipes `body`. */
+void channel_pack(struct buffer *out, enum message type, struct buffer *body);
+
+/* Dispatches such parts. False if one is refused or cut short. */
+MUST_CHECK bool channel_unpack(struct slice parts, const struct channel_role *role, void *owner);
 
 /* Sends what is queued first. No event follows. */
 void channel_close(struct channel *channel);

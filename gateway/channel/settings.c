@@ -52,11 +52,10 @@ void settings_write(const struct settings *settings, struct buffer *out)
     buffer_add_number(out, settings->connections_max, 4);
     buffer_add_number(out, settings->timeout_ms, 8);
     buffer_add(out, slice_make(&settings->pool, sizeof settings->pool));
-    networks_write(settings->networks, out);
+    buffer_add_number(out, settings->control_port, 2);
     buffer_add(out, slice_make(settings->resolvers, sizeof settings->resolvers));
     buffer_add_number(out, settings->resolver_count, 1);
     proxy_write(&settings->proxy, out);
-    buffer_add_blob(out, settings->proxy_login, 4);
     buffer_add_blob(out, settings->roots, 4);
 }
 
@@ -66,11 +65,10 @@ void settings_read(struct settings *settings, struct cursor *in, struct arena *a
     settings->connections_max = (uint32_t)cursor_number(in, 4);
     settings->timeout_ms = cursor_number(in, 8);
     cursor_copy(in, &settings->pool, sizeof settings->pool);
-    settings->networks = networks_read(in, arena);
+    settings->control_port = (uint16_t)cursor_number(in, 2);
     cursor_copy(in, settings->resolvers, sizeof settings->resolvers);
     settings->resolver_count = cursor_number(in, 1);
     proxy_read(&settings->proxy, in, arena);
-    settings->proxy_login = arena_copy(arena, cursor_blob(in, 4));
     settings->roots = cursor_blob(in, 4);
     in->failed |= settings->resolver_count == 0 || settings->resolver_count > RESOLVERS_MAX;
 }

@@ -4,10 +4,11 @@
 #include "base/cursor.h"
 #include "rules/config.h"
 
-/* After the three standard descriptors come the dropped-packet log and then three for each worker.
- */
+/* After the three standard descriptors come the dropped-packet log, the table of usage, and then
+ * three for each worker. */
 enum {
     RELAY_FD_DROPS = 3,
+    RELAY_FD_USAGE,
     RELAY_FD_FIRST_WORKER
 };
 enum worker_fd {
@@ -32,11 +33,10 @@ struct settings {
     uint32_t connections_max; /* for one sandbox, on one worker */
     uint64_t timeout_ms;
     struct network pool;
-    struct networks networks;
+    uint16_t control_port;
     struct endpoint resolvers[RESOLVERS_MAX];
     size_t resolver_count;
-    struct proxy proxy; /* without its user and secret, which the login is made of */
-    struct slice proxy_login;
+    struct proxy proxy; /* without its user and secret */
     struct slice roots; /* PEM */
 };
 

@@ -6,29 +6,20 @@
 #include "ca/install.h"
 #include "ca/store.h"
 #include "cli/cli.h"
+#include "supervisor/saved.h"
 
 #define DESCRIPTION_SIZE_MAX (16 * MIB)
 
-/* All that a guest is told of its sandbox. The CA's key is wiped before this returns. */
+/* The CA's key is wiped before this returns. */
 static json_t *describe(const struct config *config, const char *id, struct error *error)
 {
-    const struct sandbox_spec *sandbox = config_find_sandbox(config, id, error);
-    if (!sandbox || !store_prepare(config->state_dir, error))
-        return NULL;
-    struct ca *ca = store_open_ca(config->state_dir, sandbox->id, time(NULL), error);
-    if (!ca)
-        return NULL;
-    struct buffer pem = {0};
-    ca_write_certificate(ca, &pem);
+    struct standing *standing = saved_standing(config, id, error);
+    struct ca *ca = standing && store_prepare(config->state_dir, error)
+                        ? store_open_ca(config->state_dir, id, time(NULL), error)
+                        : NULL;
+    json_t *description = ca ? saved_describe_trust(standing, ca) : NULL;
     ca_free(ca);
-
-    json_t *env = json_object();
-    for (const struct variable *variable = sandbox->policy->variables; variable;
-         variable = variable->next)
-        json_object_set_new(env, variable->name.data, cli_json_text(variable->value));
-    json_t *description = json_pack("{s:s, s:o, s:o}", "id", sandbox->id, "ca_pem",
-                                    cli_json_text(buffer_view(&pem)), "env", env);
-    buffer_free(&pem);
+    standing_free(standing);
     return description;
 }
 

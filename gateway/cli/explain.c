@@ -4,6 +4,7 @@
 #include "cli/cli.h"
 #include "rules/judge.h"
 #include "rules/slots.h"
+#include "supervisor/saved.h"
 
 static bool read_request(struct request *request, const char *method, const char *typed,
                          struct arena *arena, struct error *error)
@@ -11,9 +12,6 @@ static bool read_request(struct request *request, const char *method, const char
     struct slice verb = slice_of(method);
     if (!slot_is_token(verb))
         return FAIL(error, "\"%s\" is not an HTTP method", method);
-    char *upper = arena_alloc(arena, verb.len + 1);
-    for (size_t i = 0; i < verb.len; i++)
-        upper[i] = ascii_upper(verb.data[i]);
 
     /* A client would assume the scheme, and would keep the fragment to itself. */
     struct slice rest =
@@ -34,7 +32,7 @@ static bool read_request(struct request *request, const char *method, const char
     *request = (struct request){
         .destination = {url.scheme, arena_copy(arena, hostname_slice(&authority.host)),
                         authority_port(&authority, url.scheme)},
-        .method = is_tcp ? S("") : slice_of(upper),
+        .method = is_tcp ? S("") : arena_copy_upper(arena, verb),
         .path = url.path,
         .query = url.query,
         .is_websocket = is_websocket,
@@ -48,14 +46,16 @@ static void add(json_t *facts, const char *key, struct slice text)
         json_object_set_new(facts, key, cli_json_text(text));
 }
 
-static json_t *describe(const struct config *config, const struct policy *policy,
+static json_t *describe(const struct config *config, const struct standing *standing,
                         const struct verdict *verdict)
 {
+    const struct policy *policy = standing->policy;
     const struct reason_info *reason = reason_info(verdict->fault.reason);
     json_t *facts = json_object();
     add(facts, "decision", slice_of(reason->decision));
     add(facts, "reason", slice_of(reason->code));
     add(facts, "detail", slice_of(verdict->fault.detail));
+    add(facts, "would_deny", slice_of(reason_info(verdict->waived)->code));
 
     if (verdict->rule) {
         struct buffer text = {0};
@@ -64,14 +64,21 @@ static json_t *describe(const struct config *config, const struct policy *policy
         add(facts, "rule", buffer_view(&text));
         buffer_clear(&text);
         buffer_printf(&text, "%s:%u", config->path, verdict->rule->line);
-        add(facts, "rule_at", buffer_view(&text));
+        if (!slice_equal(policy->name, S(INLINE_POLICY)))
+            add(facts, "rule_at", buffer_view(&text));
         buffer_free(&text);
     }
     if (verdict->binding)
         add(facts, "secret", verdict->binding->secret);
     if (!verdict->fault.reason)
         add(facts, "guest_credentials", verdict->bindings ? S("removed") : S("kept"));
+    add(facts, "narrow_to", verdict->narrow_to);
     add(facts, "policy", policy->name);
+    if (policy->mode != MODE_ENFORCE)
+        add(facts, "mode", slice_of(mode_name(policy->mode)));
+    if (standing->narrowed_to && !standing_is_suspended(standing))
+        add(facts, "narrowed_from", standing->spec.policy->name);
+    add(facts, "problem", slice_of(standing->problem));
     add(facts, "policy_hash", slice_of(policy->hash));
     return facts;
 }
@@ -89,15 +96,15 @@ static enum exit_status run_explain(const struct invocation *call, struct error 
     struct arena arena = {0};
     struct request request;
     enum exit_status status = EXIT_ERROR;
-    const struct sandbox_spec *sandbox =
-        config_find_sandbox(call->config, call->arguments[0], error);
+    struct standing *standing = saved_standing(call->config, call->arguments[0], error);
 
-    if (sandbox && read_request(&request, call->arguments[1], call->arguments[2], &arena, error)) {
-        struct verdict verdict = judge_request(sandbox->policy, &request);
+    if (standing && read_request(&request, call->arguments[1], call->arguments[2], &arena, error)) {
+        struct verdict verdict = judge_request(standing->policy, &request);
         (call->wants_json ? cli_print_json
-                          : print_facts)(describe(call->config, sandbox->policy, &verdict));
+                          : print_facts)(describe(call->config, standing, &verdict));
         status = verdict.fault.reason ? EXIT_NO : EXIT_YES;
     }
+    standing_free(standing);
     arena_free(&arena);
     return status;
 }

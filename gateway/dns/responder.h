@@ -5,7 +5,6 @@
 #include "rules/address.h"
 
 enum {
-    DNS_PORT = 53,
     DNS_QUERY_MAX = 1232
 };
 

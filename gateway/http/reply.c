@@ -46,3 +46,11 @@ struct reply reply_refusal(struct arena *arena, struct fault fault)
         fields_add(&reply.head.fields, arena, (struct field){S("Retry-After"), S("1")});
     return reply;
 }
+
+void reply_send(struct reply *reply, const struct head *request, struct stream *stream)
+{
+    reply->head.has_body &= !slice_equal(request->method, S("HEAD"));
+    stream_send_head(stream, &reply->head);
+    stream_send_body(stream, reply->head.has_body ? reply->body : S(""));
+    stream_send_end(stream, &(struct fields){0});
+}

@@ -1,7 +1,7 @@
 /* Replies that Postern composes itself. */
 #pragma once
 
-#include "http/message.h"
+#include "http/stream.h"
 #include "rules/reason.h"
 
 struct reply {
@@ -19,3 +19,6 @@ struct reply reply_problem(struct arena *arena, unsigned status, const char *rea
 
 /* A problem with RFC 9209's Proxy-Status, which tells the guest that the origin did not send it. */
 struct reply reply_refusal(struct arena *arena, struct fault fault);
+
+/* Sends all of it, as the answer to `request`. */
+void reply_send(struct reply *reply, const struct head *request, struct stream *stream);

@@ -22,11 +22,7 @@ static void on_head(struct stream *stream, struct head *request)
     const struct service *service = &CONTAINER_OF(stream, struct call, stream)->service;
     struct arena arena = {0};
     struct reply reply = service->handler(service->context, request, &arena);
-    reply.head.has_body = !slice_equal(request->method, S("HEAD"));
-
-    stream_send_head(stream, &reply.head);
-    stream_send_body(stream, slice_first(reply.body, reply.head.has_body ? SIZE_MAX : 0));
-    stream_send_end(stream, &(struct fields){0});
+    reply_send(&reply, request, stream);
     arena_free(&arena);
 }
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <linux/sockios.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -25,6 +26,7 @@ struct conn {
     void *owner;
     struct conn_group *group;
     struct node in_group;
+    _Atomic uint64_t *count;
     struct task settle;
     struct deadline closing_deadline, delivery_check;
 
@@ -299,6 +301,22 @@ void conn_own(struct conn *conn, const struct conn_events *events, void *owner)
     mark_dirty(conn);
 }
 
+void conn_put_back(struct conn *conn, struct slice bytes)
+{
+    assert(buffer_len(&conn->unread) == 0);
+    buffer_add(&conn->unread, bytes);
+}
+
+void conn_count_in(struct conn *conn, _Atomic uint64_t *count)
+{
+    conn->count = count;
+}
+
+bool conn_is_counted(const struct conn *conn)
+{
+    return conn->count != NULL;
+}
+
 struct loop *conn_loop(const struct conn *conn)
 {
     return conn->loop;
@@ -358,6 +376,11 @@ void conn_finish_writing(struct conn *conn)
     finish_writing(conn, true);
 }
 
+bool conn_is_hung_up(const struct conn *conn)
+{
+    return poll(&(struct pollfd){.fd = conn->fd}, 1, 0) == 1;
+}
+
 size_t conn_backlog(const struct conn *conn)
 {
     return buffer_len(&conn->record) + buffer_len(&conn->unsent);
@@ -377,6 +400,9 @@ void conn_resume(struct conn *conn)
 
 static void reset(struct conn *conn)
 {
+    if (conn->count)
+        --*conn->count;
+    conn->count = NULL;
     conn->events = NULL;
     conn->closing = CONN_RESET;
     mark_dirty(conn);

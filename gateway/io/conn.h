@@ -49,6 +49,13 @@ struct conn *conn_open_dialling(struct loop *loop, int fd, struct conn_group *gr
  */
 void conn_own(struct conn *conn, const struct conn_events *events, void *owner);
 
+/* From within `on_data`, when that takes all: has `bytes` offered to the next owner first. */
+void conn_put_back(struct conn *conn, struct slice bytes);
+
+/* Has one taken from `*count` when the connection is closed or cut. */
+void conn_count_in(struct conn *conn, _Atomic uint64_t *count);
+bool conn_is_counted(const struct conn *conn);
+
 struct loop *conn_loop(const struct conn *conn);
 const struct tls *conn_tls(const struct conn *conn);
 
@@ -63,6 +70,9 @@ struct buffer *conn_output(struct conn *conn);
 
 /* Sends what is queued and then closes this direction, while reading goes on. */
 void conn_finish_writing(struct conn *conn);
+
+/* Whether the peer reads no more. After CONN_FINISHED, nothing else but a write would show it. */
+bool conn_is_hung_up(const struct conn *conn);
 
 /* What the kernel has yet to take. */
 size_t conn_backlog(const struct conn *conn);

@@ -65,6 +65,17 @@ int socket_dial(int type, const struct endpoint *to)
                           fd);
 }
 
+int socket_listen(const struct endpoint *on)
+{
+    union socket_address address;
+    socklen_t len = socket_address_from(&address, on);
+    int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return socket_keep_if(fd >= 0 && socket_set(fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
+                              socket_tune_tcp(fd) && bind(fd, &address.any, len) == 0 &&
+                              listen(fd, SOMAXCONN) == 0,
+                          fd);
+}
+
 static int open_unix(const char *path, struct sockaddr_un *address)
 {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};

@@ -28,6 +28,9 @@ MUST_CHECK bool socket_tune_tcp(int fd);
 /* Starts to connect a non-blocking SOCK_STREAM or SOCK_DGRAM socket. Returns it, or -1. */
 int socket_dial(int type, const struct endpoint *to);
 
+/* Returns a non-blocking listener, or -1 with errno set. */
+int socket_listen(const struct endpoint *on);
+
 /* Each returns a non-blocking socket, or -1 with errno set. The listener's file has mode 0600. */
 int socket_dial_unix(const char *path);
 int socket_listen_unix(const char *path);

@@ -1,5 +1,6 @@
 postern_module(relay
-  SOURCES admit.c confine.c drops.c exchange.c guest.c internal.c names.c records.c relay.c
-          rewrite.c upload.c worker.c
+  SOURCES admit.c budget.c changes.c confine.c drops.c exchange.c exchange_reply.c
+          exchange_review.c guest.c internal.c names.c records.c relay.c rewrite.c sandbox.c
+          upload.c worker.c
   USES audit base ca channel dns http io rules tls upstream
   HIDES PkgConfig::libcap PkgConfig::libmnl PkgConfig::libseccomp)

@@ -22,10 +22,11 @@ struct fault admit_request(const struct arrival *arrival, struct head *head,
         .path = has_url ? url.path : S(""),
         .query = url.query,
         .is_websocket = head->is_websocket,
+        .is_opaque = arrival->is_opaque,
     };
 
     struct fault fault = judge_method(head->method);
-    if (fault.reason || arrival->scheme == SCHEME_TCP)
+    if (fault.reason || request_is_raw(request))
         return fault;
     if (!has_authority)
         return fault_of(REASON_MALFORMED_REQUEST, "Host must be a host name, and perhaps a port.");

@@ -7,7 +7,9 @@
 /* What is known of a guest's connection before any request. */
 struct arrival {
     struct sandbox *sandbox;
+    struct conn *conn;
     enum scheme scheme;
+    bool is_opaque;         /* TLS that is relayed unopened */
     struct address address; /* what the guest dialled */
     uint16_t port;
     struct hostname name; /* the SNI, or for raw TCP the address's; empty for plain HTTP */

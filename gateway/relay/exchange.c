@@ -1,37 +1,14 @@
-#include "relay/exchange.h"
-
+/* An exchange's life, and the request's way up. */
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "relay/budget.h"
+#include "relay/exchange_parts.h"
 #include "relay/internal.h"
 #include "relay/rewrite.h"
-#include "relay/upload.h"
-#include "relay/worker.h"
 
 enum {
     SENDS_MAX = 11
-};
-
-struct exchange {
-    struct stream guest, upstream;
-    const struct arrival *arrival;
-    struct sandbox *sandbox;
-    struct arena arena;
-
-    struct head head; /* as the guest sent it */
-    struct route route;
-    struct verdict verdict;
-
-    struct claim claim;
-    struct upload upload;
-    unsigned sends;
-    bool was_reused, has_replayed;
-
-    struct address_text upstream_address;
-    uint64_t started;
-    struct record record;
-    struct deadline silence, early_record;
-    struct task reap;
 };
 
 static struct exchange *from_guest(struct stream *stream)
@@ -39,9 +16,9 @@ static struct exchange *from_guest(struct stream *stream)
     return CONTAINER_OF(stream, struct exchange, guest);
 }
 
-static struct exchange *from_upstream(struct stream *stream)
+struct exchange *exchange_at(struct node *node)
 {
-    return CONTAINER_OF(stream, struct exchange, upstream);
+    return CONTAINER_OF(node, struct exchange, in_sandbox);
 }
 
 static struct loop *loop_of(const struct exchange *ex)
@@ -65,6 +42,7 @@ static void audit(struct exchange *ex, struct fault fault, bool is_open)
     record->bytes_up = ex->sends ? ex->upload.received : 0;
     record->upstream = slice_of(ex->upstream_address.text);
     record->traceparent = traceparent ? traceparent->value : S("");
+    record->would_deny = slice_of(fault.reason ? NULL : reason_info(ex->verdict.waived)->code);
     record_set_policy(record, ex->route.policy);
     record->duration_ms = loop_now(loop_of(ex)) - ex->started;
     if (fault.reason && !record->status && record->event == EVENT_REQUEST)
@@ -76,16 +54,19 @@ static void reap(struct task *task)
 {
     struct exchange *ex = CONTAINER_OF(task, struct exchange, reap);
     upload_drop_copy(&ex->upload);
+    exchange_drop_held_reply(ex);
+    policy_free(ex->route.policy);
     arena_free(&ex->arena);
     free(ex);
 }
 
 /* The one way out. A stream may abort from within a call to it, so this can be reached twice. */
-static void finish(struct exchange *ex, struct fault fault)
+void exchange_finish(struct exchange *ex, struct fault fault)
 {
     if (node_is_listed(&ex->reap.node))
         return;
     task_defer(loop_of(ex), &ex->reap, reap);
+    node_remove(&ex->in_sandbox);
     ex->sandbox->exchange_count--;
     claim_cancel(&ex->claim);
     deadline_clear(&ex->silence);
@@ -97,12 +78,13 @@ static void finish(struct exchange *ex, struct fault fault)
 
 static void on_silence(struct deadline *deadline)
 {
-    finish(CONTAINER_OF(deadline, struct exchange, silence),
-           fault_of(REASON_UPSTREAM_TIMEOUT,
-                    "No byte moved in either direction for as long as upstream.timeout allows."));
+    exchange_finish(
+        CONTAINER_OF(deadline, struct exchange, silence),
+        fault_of(REASON_UPSTREAM_TIMEOUT,
+                 "No byte moved in either direction for as long as upstream.timeout allows."));
 }
 
-static void note_progress(struct exchange *ex)
+void exchange_note_progress(struct exchange *ex)
 {
     deadline_set(loop_of(ex), &ex->silence, ex->sandbox->worker->settings.timeout_ms, on_silence);
 }
@@ -112,14 +94,50 @@ static void on_still_open(struct deadline *deadline)
     audit(CONTAINER_OF(deadline, struct exchange, early_record), (struct fault){0}, true);
 }
 
+void exchange_adopt(struct exchange *ex, const struct verdict *verdict)
+{
+    const struct policy *policy = policy_hold(ex->sandbox->policy);
+    policy_free(ex->route.policy);
+    ex->route.policy = policy;
+    ex->policy_serial = ex->sandbox->policy_serial;
+    ex->verdict = *verdict;
+    ex->is_spared = false;
+}
+
+static size_t size_of_fields(const struct fields *fields)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < fields->count; i++)
+        size += fields->items[i].name.len + fields->items[i].value.len;
+    return size;
+}
+
+/* A head can carry data out as well as a body can, so all of it counts. */
+static struct fault take_budgets(struct exchange *ex)
+{
+    const struct head *head = &ex->head;
+    size_t size =
+        head->method.len + head->authority.len + head->target.len + size_of_fields(&head->fields);
+
+    struct fault fault = budget_take_connection(ex->sandbox, ex->arrival->conn);
+    if (!fault.reason)
+        fault = budget_take_request(ex->sandbox);
+    if (!fault.reason)
+        fault = budget_take_upload(ex->sandbox, size, head->has_length ? head->length : 0);
+    return fault;
+}
+
 /* Asks the sandbox's present policy, and gets the value of the credential that it grants. */
 static struct fault authorise(struct exchange *ex, struct slice *secret)
 {
     const struct worker *worker = ex->sandbox->worker;
-    ex->route.policy = ex->sandbox->policy;
-    ex->verdict = judge_request(ex->route.policy, &ex->route.request);
-    if (ex->verdict.fault.reason)
-        return ex->verdict.fault;
+    const struct request *request = &ex->route.request;
+    bool is_new = ex->policy_serial == 0;
+    ex->has_narrowed = false;
+    struct verdict verdict = judge_request(ex->sandbox->policy, request);
+    exchange_adopt(ex, &verdict);
+    if (verdict.fault.reason)
+        return verdict.fault;
     if (!worker_can_audit(worker))
         return fault_of(
             REASON_AUDIT_UNAVAILABLE,
@@ -129,12 +147,12 @@ static struct fault authorise(struct exchange *ex, struct slice *secret)
         return fault_of(REASON_LIMIT_EXCEEDED,
                         "The sandbox has too many open requests. Let some finish.");
 
-    const struct binding *binding = ex->verdict.binding;
-    const struct slice *value = binding ? map_get(&worker->secrets, binding->secret) : &S("");
-    if (!value)
-        return fault_of(REASON_SECRET_UNAVAILABLE, "The gateway lacks this host's credential.");
-    *secret = *value;
-    return (struct fault){0};
+    struct fault fault = {0};
+    if (verdict.binding)
+        fault = exchange_find_secret(ex, verdict.binding->secret, secret);
+    if (!fault.reason && is_new && !destination_is_internal(&request->destination))
+        fault = take_budgets(ex);
+    return fault;
 }
 
 static void send_end(struct exchange *ex)
@@ -147,9 +165,12 @@ static void send_end(struct exchange *ex)
  * is the gateway's own. */
 static void send_request(struct exchange *ex, const struct joined *joined, struct slice secret)
 {
-    if (joined)
-        ex->upstream_address = address_text(&joined->peer);
-    ex->record.secret = ex->verdict.binding ? ex->verdict.binding->secret : S("");
+    if (joined) {
+        ex->reach = *joined->reach;
+        ex->upstream_address = address_text(&ex->reach.peer);
+    }
+    const struct binding *binding = ex->verdict.binding;
+    ex->record.secret = binding ? arena_copy(&ex->arena, binding->secret) : S("");
     ex->sends++;
 
     struct head head = rewrite_request(&ex->head, &ex->route.request, ex->route.policy,
@@ -170,11 +191,14 @@ static void forward(struct exchange *ex, const struct dialled *dialled)
     struct slice secret = {0};
     struct joined joined;
     struct fault fault = dialled && !dialled->conn ? dialled->fault : authorise(ex, &secret);
+    if (dialled && !fault.reason && !reach_is_permitted(&dialled->reach, pool->dialler, &ex->route))
+        fault = fault_of(REASON_ADDRESS_FORBIDDEN,
+                         "This host's address ceased to be allowed while it was being dialled.");
     ex->was_reused = !dialled;
 
     if (fault.reason) {
         conn_close(dialled ? dialled->conn : NULL, CONN_CLOSE);
-        finish(ex, fault);
+        exchange_finish(ex, fault);
     } else if (dialled) {
         joined = pool_join_new(pool, &ex->route, dialled, &ex->upstream);
         send_request(ex, &joined, secret);
@@ -211,42 +235,79 @@ static bool is_replayable(const struct head *head)
     return false;
 }
 
+bool exchange_retry(struct exchange *ex, struct fault fault)
+{
+    /* The origin may have been closing an idle connection at the very moment that it was reused. */
+    bool may_replay =
+        fault.is_unanswered && ex->was_reused && !ex->has_replayed && is_replayable(&ex->head);
+    if (!(fault.is_unprocessed || may_replay) || ex->sends == SENDS_MAX || ex->is_spared ||
+        !upload_rewind(&ex->upload))
+        return false;
+
+    if (fault.is_unprocessed) {
+        forward(ex, NULL);
+    } else {
+        ex->has_replayed = true;
+        pool_claim(&ex->sandbox->pool, &ex->claim, &ex->route, on_claim_done);
+    }
+    return true;
+}
+
 static void on_request_head(struct stream *stream, struct head *head)
 {
     struct exchange *ex = from_guest(stream);
     ex->head = head_copy(head, &ex->arena);
+    ex->record.is_websocket = head->is_websocket;
 
     struct fault fault = admit_request(ex->arrival, &ex->head, &ex->route.request, &ex->arena);
     if (fault.reason) {
-        finish(ex, fault);
+        exchange_finish(ex, fault);
         return;
     }
-    note_progress(ex);
+    exchange_note_progress(ex);
     deadline_set(loop_of(ex), &ex->early_record, EARLY_RECORD_MS, on_still_open);
     forward(ex, NULL);
+}
+
+/* Ends the exchange unless the guest may send `len` more bytes. */
+static bool may_send(struct exchange *ex, size_t len)
+{
+    struct fault fault = {0};
+    if (len && ex->is_spared)
+        fault = fault_of(REASON_REVOKED, "The sandbox has dropped to a narrower policy, which lets "
+                                         "it finish reading from this host, but send no more.");
+    else if (len && !destination_is_internal(&ex->route.request.destination))
+        fault = budget_take_upload(ex->sandbox, len, 0);
+    if (fault.reason)
+        exchange_finish(ex, fault);
+    return !fault.reason;
 }
 
 static void on_request_body(struct stream *stream, struct slice bytes)
 {
     struct exchange *ex = from_guest(stream);
-    note_progress(ex);
+    if (!may_send(ex, bytes.len))
+        return;
+    exchange_note_progress(ex);
     upload_add(&ex->upload, &ex->upstream, bytes);
 }
 
 static void on_request_end(struct stream *stream, struct fields *trailers)
 {
     struct exchange *ex = from_guest(stream);
+    if (!may_send(ex, size_of_fields(trailers)))
+        return;
     ex->upload.has_ended = true;
     ex->upload.trailers = fields_copy(trailers, &ex->arena);
     if (ex->upload.is_sending)
         send_end(ex);
     if (!stream_is_joined(&ex->guest))
-        finish(ex, (struct fault){0});
+        exchange_finish(ex, (struct fault){0});
 }
 
 static void on_reply_consumed(struct stream *stream, size_t len)
 {
-    note_progress(from_guest(stream));
+    exchange_note_progress(from_guest(stream));
     stream_send_consumed(&from_guest(stream)->upstream, len);
 }
 
@@ -255,102 +316,32 @@ static void on_guest_abort(struct stream *stream, struct fault fault)
     struct exchange *ex = from_guest(stream);
     if (!fault.reason && !fault.detail && !ex->guest.has_ended)
         fault.detail = "The guest's connection ended before the reply did.";
-    finish(ex, fault);
-}
-
-/* An origin that ignores the offer answers a plain GET, and the policy may have withheld that. */
-static struct fault judge_declined_upgrade(const struct exchange *ex)
-{
-    struct request plain = ex->route.request;
-    plain.is_websocket = false;
-    if (!judge_request(ex->route.policy, &plain).fault.reason)
-        return (struct fault){0};
-    return fault_of(REASON_METHOD_NOT_ALLOWED,
-                    "The origin did not agree to a WebSocket. Its reply is withheld, since this "
-                    "sandbox's policy does not allow a plain GET here.");
-}
-
-static void on_reply_head(struct stream *stream, struct head *head)
-{
-    struct exchange *ex = from_upstream(stream);
-    note_progress(ex);
-    upload_drop_copy(&ex->upload);
-
-    struct fault fault = {0};
-    if (ex->head.is_websocket && head->status >= 200)
-        fault = judge_declined_upgrade(ex);
-    if (fault.reason) {
-        finish(ex, fault);
-        return;
-    }
-    if (head->status >= 200 || head->is_websocket)
-        ex->record.status = head->status;
-    rewrite_reply_fields(&head->fields);
-    stream_send_head(&ex->guest, head);
-}
-
-static void on_reply_body(struct stream *stream, struct slice bytes)
-{
-    struct exchange *ex = from_upstream(stream);
-    note_progress(ex);
-    ex->record.bytes_down += bytes.len;
-    stream_send_body(&ex->guest, bytes);
-}
-
-static void on_reply_end(struct stream *stream, struct fields *trailers)
-{
-    struct exchange *ex = from_upstream(stream);
-    rewrite_reply_fields(trailers);
-    stream_send_end(&ex->guest, trailers);
-    if (!stream_is_joined(&ex->guest))
-        finish(ex, (struct fault){0});
-}
-
-static void on_request_consumed(struct stream *stream, size_t len)
-{
-    struct exchange *ex = from_upstream(stream);
-    note_progress(ex);
-    stream_send_consumed(&ex->guest, upload_credit(&ex->upload, len));
-}
-
-static void on_upstream_abort(struct stream *stream, struct fault fault)
-{
-    struct exchange *ex = from_upstream(stream);
-    /* The origin may have been closing an idle connection at the very moment that it was reused. */
-    bool may_replay =
-        fault.is_unanswered && ex->was_reused && !ex->has_replayed && is_replayable(&ex->head);
-
-    if (!(fault.is_unprocessed || may_replay) || ex->sends == SENDS_MAX ||
-        !upload_rewind(&ex->upload)) {
-        finish(ex, ex->guest.has_ended ? (struct fault){0} : fault);
-    } else if (fault.is_unprocessed) {
-        forward(ex, NULL);
-    } else {
-        ex->has_replayed = true;
-        pool_claim(&ex->sandbox->pool, &ex->claim, &ex->route, on_claim_done);
-    }
+    exchange_finish(ex, fault);
 }
 
 struct stream *exchange_open(const struct arrival *arrival)
 {
     static const struct stream_ops guest_ops = {on_request_head, on_request_body, on_request_end,
                                                 on_reply_consumed, on_guest_abort};
-    static const struct stream_ops upstream_ops = {on_reply_head, on_reply_body, on_reply_end,
-                                                   on_request_consumed, on_upstream_abort};
 
     struct worker *worker = arrival->sandbox->worker;
     struct exchange *ex = NEW(struct exchange);
     ex->guest.ops = &guest_ops;
-    ex->upstream.ops = &upstream_ops;
+    ex->upstream.ops = &exchange_upstream_ops;
     ex->arrival = arrival;
     ex->sandbox = arrival->sandbox;
     ex->started = loop_now(&worker->loop);
     ex->sandbox->exchange_count++;
-    ex->record.event = arrival->scheme == SCHEME_TCP ? EVENT_TCP : EVENT_REQUEST;
+    list_append(&ex->sandbox->exchanges, &ex->in_sandbox);
+    ex->record.event = arrival->is_opaque              ? EVENT_TLS
+                       : arrival->scheme == SCHEME_TCP ? EVENT_TCP
+                                                       : EVENT_REQUEST;
+    if (ex->sandbox->context.len)
+        ex->record.context = arena_copy(&ex->arena, ex->sandbox->context);
     ex->record.serial = worker->last_request++ * worker->worker_count + worker->index + 1;
 
     /* In case no head ever comes. */
-    ex->route.policy = ex->sandbox->policy;
+    ex->route.policy = policy_hold(ex->sandbox->policy);
     ex->route.request.destination =
         (struct destination){arrival->scheme, hostname_slice(&arrival->name), arrival->port};
     return &ex->guest;

@@ -7,6 +7,7 @@
 #include "dns/responder.h"
 #include "http/server.h"
 #include "http/tunnel.h"
+#include "relay/budget.h"
 #include "relay/exchange.h"
 #include "relay/names.h"
 #include "tls/hello.h"
@@ -21,8 +22,7 @@ struct guest {
     struct deadline deadline;
     struct hello hello;
     const char *protocol;
-    struct fault refusal; /* that the handshake is only going on to explain */
-    uint64_t ticket;      /* while waiting for a leaf */
+    uint64_t ticket; /* while waiting for a leaf */
 };
 
 static struct worker *worker_of(const struct guest *guest)
@@ -74,6 +74,47 @@ static void serve_http(void *owner)
     guest->conn = NULL;
 }
 
+/* It goes through an exchange like any request, with a head that says nothing. */
+static void relay_raw(const struct arrival *arrival)
+{
+    struct stream *stream = tunnel_open(arrival->conn);
+    stream_join(stream, exchange_open(arrival));
+    stream_send_head(stream, &(struct head){0});
+}
+
+/* The origin is sent the hello as it was judged. */
+static void relay_unopened(struct guest *guest)
+{
+    struct buffer received = {0};
+    hello_replay(&guest->hello, &received);
+    conn_put_back(guest->conn, buffer_view(&received));
+    buffer_free(&received);
+
+    guest->conn = NULL;
+    relay_raw(&guest->arrival);
+    release(guest);
+}
+
+static struct verdict judge_server_name(const struct arrival *arrival)
+{
+    struct destination to = {SCHEME_HTTPS, hostname_slice(&arrival->name), arrival->port};
+    return judge_destination(arrival->sandbox->policy, &to);
+}
+
+/* The policy may have changed while the supervisor was being asked. */
+static void refuse_without_leaf(struct guest *guest)
+{
+    struct verdict verdict = judge_server_name(&guest->arrival);
+    if (verdict.fault.reason)
+        refuse_hello(guest, TLS_ALERT_ACCESS_DENIED, verdict.fault);
+    else if (verdict.waived)
+        refuse_hello(guest, TLS_ALERT_INTERNAL_ERROR,
+                     fault_of(REASON_LIMIT_EXCEEDED, "Too many unlisted names were asked for."));
+    else
+        refuse_hello(guest, TLS_ALERT_INTERNAL_ERROR,
+                     fault_of(REASON_SECRET_UNAVAILABLE, "The sandbox's CA gave no certificate."));
+}
+
 static void start_tls(struct guest *guest, const struct leaf *leaf)
 {
     struct tls *tls = NULL;
@@ -84,13 +125,8 @@ static void start_tls(struct guest *guest, const struct leaf *leaf)
                                                 .issuer = guest->arrival.sandbox->ca_pem,
                                                 .server_name = guest->hello.server_name,
                                                 .protocol = guest->protocol});
-    if (!tls && guest->refusal.reason) {
-        refuse_hello(guest, TLS_ALERT_ACCESS_DENIED, guest->refusal);
-        return;
-    }
     if (!tls) {
-        refuse_hello(guest, TLS_ALERT_INTERNAL_ERROR,
-                     fault_of(REASON_SECRET_UNAVAILABLE, "The sandbox's CA gave no certificate."));
+        refuse_without_leaf(guest);
         return;
     }
     struct buffer received = {0};
@@ -145,11 +181,11 @@ static struct fault judge_hello(struct guest *guest, enum tls_alert *alert)
         return fault_of(REASON_HOST_NOT_ALLOWED, "The server name is not a host name.");
 
     *alert = TLS_ALERT_ACCESS_DENIED;
-    struct destination to = {SCHEME_HTTPS, hostname_slice(&arrival->name), arrival->port};
     const struct policy *policy = arrival->sandbox->policy;
-    guest->refusal = judge_destination(policy, &to).fault;
-    if (guest->refusal.reason && !policy->explains_denials)
-        return guest->refusal;
+    struct fault refusal = judge_server_name(arrival).fault;
+    arrival->is_opaque = policy->mode == MODE_OBSERVE;
+    if (arrival->is_opaque || (refusal.reason && !policy->explains_denials))
+        return refusal;
     if (choose_protocol(guest))
         return (struct fault){0};
 
@@ -163,6 +199,10 @@ static void take_hello(struct guest *guest)
     struct fault fault = judge_hello(guest, &alert);
     if (fault.reason) {
         refuse_hello(guest, alert, fault);
+        return;
+    }
+    if (guest->arrival.is_opaque) {
+        relay_unopened(guest);
         return;
     }
     const struct leaf *leaf = leaf_cache_get(&guest->arrival.sandbox->leaves,
@@ -270,14 +310,6 @@ static bool is_raw(struct arrival *arrival)
     return true;
 }
 
-/* It goes through an exchange like any request, with a head that says nothing. */
-static void relay_raw(const struct arrival *arrival, struct conn *conn)
-{
-    struct stream *stream = tunnel_open(conn);
-    stream_join(stream, exchange_open(arrival));
-    stream_send_head(stream, &(struct head){0});
-}
-
 void guest_accept(void *context, int fd, const union socket_address *peer)
 {
     static const struct conn_events events = {
@@ -296,8 +328,13 @@ void guest_accept(void *context, int fd, const union socket_address *peer)
         names_serve(arrival.sandbox, conn);
         return;
     }
+
+    /* One that finds no place is still served, so that its request can be told why it is refused.
+     */
+    arrival.conn = conn;
+    budget_take_connection(arrival.sandbox, conn);
     if (is_raw(&arrival)) {
-        relay_raw(&arrival, conn);
+        relay_raw(&arrival);
         return;
     }
 

@@ -74,6 +74,8 @@ static void write_rules(const struct policy *policy, bool denies, struct buffer 
         open_grant(out, &rule->host, &rule->scope);
         if (rule->allows_websocket != !rule->scope.methods.count)
             buffer_printf(out, ",\"websocket\":%s", rule->allows_websocket ? "true" : "false");
+        if (rule->narrow_to.len && !slice_equal(rule->narrow_to, policy->name))
+            buffer_add(out, S(",\"narrows\":true"));
         buffer_add_char(out, '}');
     }
 }

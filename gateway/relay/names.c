@@ -19,10 +19,14 @@ static bool look_up(void *context, const struct dns_question *question, struct a
     struct hostname name;
     bool is_host = hostname_parse(&name, question->name);
     struct slice host = is_host ? hostname_slice(&name) : question->name;
-    struct fault fault = judge_name(sandbox->policy, is_host ? host : S("")).fault;
+    struct verdict verdict = judge_name(sandbox->policy, is_host ? host : S(""));
+    struct fault fault = verdict.fault;
 
     /* The policy's sentence speaks of schemes and ports, which a query does not have. */
-    struct record record = {.event = EVENT_DNS, .host = host, .qtype = question->type};
+    struct record record = {.event = EVENT_DNS,
+                            .host = host,
+                            .qtype = question->type,
+                            .would_deny = slice_of(reason_info(verdict.waived)->code)};
     sandbox_audit(
         sandbox, &record,
         fault_of(fault.reason, fault.reason ? "The policy does not allow this name." : NULL));

@@ -65,8 +65,10 @@ void sandbox_audit(struct sandbox *sandbox, struct record *record, struct fault 
     record->mark = sandbox->mark;
     record->reason = fault.reason;
     record->detail = slice_of(fault.detail);
-    if (!record->policy_hash.len)
+    if (!record->policy_hash.len) {
         record_set_policy(record, sandbox->policy);
+        record->context = sandbox->context;
+    }
 
     if (!fold_absorb(&worker->fold, record))
         add_to_batch(worker, record);

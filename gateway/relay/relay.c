@@ -38,7 +38,9 @@ bool relay_run(unsigned workers, uid_t uid, gid_t gid, struct error *error)
     mallopt(M_MMAP_THRESHOLD, 2 * MIB);
     mallopt(M_TRIM_THRESHOLD, 4 * MIB);
 
-    if (!confine_process(uid, gid, error))
+    struct usage *usage = usage_map(RELAY_FD_USAGE, error);
+    close(RELAY_FD_USAGE);
+    if (!usage || !confine_process(uid, gid, error))
         return FAIL_CONTEXT(error, "relay");
 
     uint8_t ticket_key[TLS_TICKET_KEY_SIZE];
@@ -46,7 +48,8 @@ bool relay_run(unsigned workers, uid_t uid, gid_t gid, struct error *error)
     struct worker *all = alloc_zeroed(workers * sizeof *all);
     pthread_t threads[WORKERS_MAX];
     for (unsigned i = 0; i < workers; i++) {
-        all[i] = (struct worker){.index = i, .worker_count = workers, .ticket_key = ticket_key};
+        all[i] = (struct worker){
+            .index = i, .worker_count = workers, .ticket_key = ticket_key, .usage = usage};
         if (i > 0 && pthread_create(&threads[i], NULL, run_worker, &all[i]) != 0) {
             report("relay: cannot start a worker thread");
             _exit(2);
@@ -56,5 +59,6 @@ bool relay_run(unsigned workers, uid_t uid, gid_t gid, struct error *error)
     for (unsigned i = 1; i < workers; i++)
         pthread_join(threads[i], NULL);
     free(all);
+    usage_unmap(usage);
     return true;
 }

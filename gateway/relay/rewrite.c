@@ -113,6 +113,26 @@ struct head rewrite_request(const struct head *head, const struct request *reque
     return out;
 }
 
+static bool drops_parameter(const struct verdict *verdict, struct slice parameter)
+{
+    return verdict->bindings && is_credential_parameter(verdict->bindings, parameter);
+}
+
+bool rewrite_removes_more(const struct head *head, const struct request *request,
+                          struct ruling before, struct ruling now)
+{
+    for (size_t i = 0; i < head->fields.count; i++)
+        if (must_remove(head->fields.items[i].name, now.policy, now.verdict) &&
+            !must_remove(head->fields.items[i].name, before.policy, before.verdict))
+            return true;
+    for (struct slice query = request->query; query.len;) {
+        struct slice parameter = query_next(&query);
+        if (drops_parameter(now.verdict, parameter) && !drops_parameter(before.verdict, parameter))
+            return true;
+    }
+    return false;
+}
+
 void rewrite_reply_fields(struct fields *fields)
 {
     /* It would send the guest to HTTP/3 or to another host, where it would only time out. */

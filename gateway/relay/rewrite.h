@@ -15,4 +15,14 @@ struct head rewrite_request(const struct head *head, const struct request *reque
                             const struct policy *policy, const struct verdict *verdict,
                             struct slice secret, struct arena *arena);
 
+/* A policy, and what it says of one request. */
+struct ruling {
+    const struct policy *policy;
+    const struct verdict *verdict;
+};
+
+/* Whether `now` would take something out of this request that `before` left in. */
+bool rewrite_removes_more(const struct head *head, const struct request *request,
+                          struct ruling before, struct ruling now);
+
 void rewrite_reply_fields(struct fields *fields);

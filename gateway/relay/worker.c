@@ -1,9 +1,6 @@
 /* A worker's life, as the supervisor's messages drive it. */
 #include "relay/worker.h"
 
-#include <stdlib.h>
-
-#include "base/alloc.h"
 #include "relay/drops.h"
 #include "relay/guest.h"
 #include "relay/names.h"
@@ -24,8 +21,7 @@ static bool on_settings(void *owner, struct cursor *body)
     resolver_init(&dialler->resolver, &worker->loop, settings->resolvers, settings->resolver_count);
     dialler->loop = &worker->loop;
     dialler->proxy = &settings->proxy;
-    dialler->proxy_login = settings->proxy_login;
-    dialler->guard.allowed = settings->networks;
+    dialler->guard.control_port = settings->control_port;
     dialler->guard.pool = settings->pool;
     dialler->guard.guests = &worker->sandboxes_by_address;
 
@@ -44,54 +40,6 @@ static bool on_own_networks(void *owner, struct cursor *body)
     struct worker *worker = owner;
     arena_free(&worker->own_networks);
     worker->dialler.guard.own = networks_read(body, &worker->own_networks);
-    return true;
-}
-
-static bool on_secret(void *owner, struct cursor *body)
-{
-    struct worker *worker = owner;
-    struct slice name = cursor_blob(body, 1);
-    struct slice *value = ARENA_NEW(&worker->arena, struct slice, 1);
-    *value = arena_copy(&worker->arena, cursor_blob(body, 2));
-    map_put(&worker->secrets, name, value);
-    return true;
-}
-
-static bool on_policy(void *owner, struct cursor *body)
-{
-    struct worker *worker = owner;
-    struct error error;
-    struct slice name = cursor_blob(body, 1);
-    struct policy *policy = policy_parse(name, cursor_blob(body, 4), &error);
-    if (!policy) {
-        report("relay: a policy does not compile: %s", error.text);
-        return false;
-    }
-    if (map_get(&worker->policies, name))
-        policy_free(policy);
-    else
-        map_put(&worker->policies, name, policy);
-    return true;
-}
-
-static bool on_sandbox(void *owner, struct cursor *body)
-{
-    struct worker *worker = owner;
-    struct sandbox *sandbox = ARENA_NEW(&worker->arena, struct sandbox, 1);
-    sandbox->worker = worker;
-    sandbox->mark = (uint32_t)cursor_number(body, 4);
-    cursor_copy(body, &sandbox->address, sizeof sandbox->address);
-    sandbox->policy = map_get(&worker->policies, cursor_blob(body, 1));
-    sandbox->ca_pem = arena_copy(&worker->arena, cursor_blob(body, 2));
-    sandbox->book.pool = worker->settings.pool;
-    if (!sandbox->policy || !book_read(&sandbox->book, cursor_blob(body, 4)))
-        return false;
-
-    conn_group_init(&sandbox->guests);
-    leaf_cache_init(&sandbox->leaves);
-    pool_init(&sandbox->pool, &worker->dialler);
-    map_put(&worker->sandboxes_by_mark, MAP_KEY(sandbox->mark), sandbox);
-    map_put(&worker->sandboxes_by_address, MAP_KEY(sandbox->address), sandbox);
     return true;
 }
 
@@ -118,6 +66,17 @@ static bool on_leaf(void *owner, struct cursor *body)
     return true;
 }
 
+static bool on_narrowed(void *owner, struct cursor *body)
+{
+    struct worker *worker = owner;
+    uint32_t mark = (uint32_t)cursor_number(body, 4);
+    bool has_failed = !cursor_number(body, 1);
+    struct sandbox *sandbox = map_get(&worker->sandboxes_by_mark, MAP_KEY(mark));
+    if (sandbox)
+        sandbox_on_narrowed(sandbox, has_failed);
+    return true;
+}
+
 static bool on_audit_state(void *owner, struct cursor *body)
 {
     struct worker *worker = owner;
@@ -136,11 +95,7 @@ static void stop(void *owner)
     deadline_clear(&worker->drain_check);
     deadline_clear(&worker->drain_limit);
 
-    map_each(entry, &worker->sandboxes_by_mark) {
-        struct sandbox *sandbox = entry->value;
-        conn_group_cut(&sandbox->guests);
-        pool_clear(&sandbox->pool);
-    }
+    worker_forget_all(worker);
     worker_flush_records(worker);
     channel_close(&worker->channel);
 }
@@ -178,30 +133,15 @@ static bool on_drain(void *owner, struct cursor *body)
     return true;
 }
 
-static void release_sandbox(void *value)
-{
-    struct sandbox *sandbox = value;
-    leaf_cache_clear(&sandbox->leaves);
-    book_free(&sandbox->book);
-}
-
-static void release_policy(void *value)
-{
-    policy_free(value);
-}
-
 static void release(struct worker *worker)
 {
     resolver_free(&worker->dialler.resolver);
     tls_context_free(worker->dialler.tls);
     tls_context_free(worker->guest_tls);
     map_free(&worker->awaiting_leaf, NULL);
-    map_free(&worker->sandboxes_by_address, NULL);
-    map_free(&worker->sandboxes_by_mark, release_sandbox);
-    map_free(&worker->policies, release_policy);
-    map_free(&worker->secrets, NULL);
     buffer_free(&worker->records);
     arena_free(&worker->own_networks);
+    arena_free(&worker->upstream);
     arena_free(&worker->arena);
 }
 
@@ -212,11 +152,10 @@ bool worker_run(struct worker *worker, struct error *error)
             {
                 [MESSAGE_SETTINGS] = on_settings,
                 [MESSAGE_OWN_NETWORKS] = on_own_networks,
-                [MESSAGE_SECRET] = on_secret,
-                [MESSAGE_POLICY] = on_policy,
-                [MESSAGE_SANDBOX] = on_sandbox,
+                [MESSAGE_CHANGE] = worker_apply_change,
                 [MESSAGE_START] = on_start,
                 [MESSAGE_LEAF] = on_leaf,
+                [MESSAGE_NARROWED] = on_narrowed,
                 [MESSAGE_AUDIT_STATE] = on_audit_state,
                 [MESSAGE_DRAIN] = on_drain,
             },

@@ -1,33 +1,22 @@
-/* One thread of the relay. Workers share nothing that changes: each has its own loop, listeners,
- * channel, and copy of the policies, so no request takes a lock. */
+/* One thread of the relay. Each has its own loop, listeners, channel, and copy of the policies, and
+ * they share only the counters of usage, so no request takes a lock. */
 #pragma once
 
 #include "audit/fold.h"
-#include "ca/leaf.h"
 #include "channel/channel.h"
 #include "channel/settings.h"
-#include "dns/book.h"
 #include "io/socket.h"
-#include "upstream/pool.h"
+#include "relay/sandbox.h"
 
-/* A sandbox as one worker knows it. */
-struct sandbox {
-    struct worker *worker;
-    uint32_t mark;
-    struct address address;
-    const struct policy *policy;
-    struct slice ca_pem;
-    struct book book;
-
-    struct conn_group guests;
-    size_t exchange_count;
-    struct leaf_cache leaves;
-    struct pool pool;
+struct secret {
+    bool is_revoked;
+    struct buffer value;
 };
 
 struct worker {
     unsigned index, worker_count;
     const uint8_t *ticket_key;
+    struct usage *usage;
 
     struct loop loop;
     struct channel channel;
@@ -35,11 +24,13 @@ struct worker {
     struct settings settings;
     struct tls_context *guest_tls;
     struct dialler dialler;
-    struct arena own_networks;
+    struct arena own_networks, upstream;
 
-    struct map secrets;  /* name to `struct slice` */
-    struct map policies; /* by hash */
+    struct map secrets;  /* by name */
+    struct map policies; /* by key */
     struct map sandboxes_by_mark, sandboxes_by_address;
+    uint64_t applied; /* the last change's serial */
+    struct task confirm;
 
     struct listener listener;
     struct watch *dns, *drops;
@@ -54,11 +45,12 @@ struct worker {
     struct deadline drain_check, drain_limit;
 };
 
-/* Runs until the supervisor has it drain, or goes away. The first three members must be set. */
+/* Runs until the supervisor has it drain, or goes away. The first four members must be set. */
 MUST_CHECK bool worker_run(struct worker *worker, struct error *error);
 
-/* Completes the record with the time, the sandbox and, unless it names one, the policy. */
-void sandbox_audit(struct sandbox *sandbox, struct record *record, struct fault fault);
+/* changes.c: MESSAGE_CHANGE, and the end of all that such messages brought. */
+message_handler worker_apply_change;
+void worker_forget_all(struct worker *worker);
 
 /* Sends every record and count that is still waiting. */
 void worker_flush_records(struct worker *worker);

@@ -1,1 +1,1 @@
-postern_module(secrets SOURCES secret.c USES base rules)
+postern_module(secrets SOURCES secret.c vault.c USES base rules)

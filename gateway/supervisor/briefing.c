@@ -1,73 +1,201 @@
 /* What the supervisor tells a worker. No CA key is among it, and no secret that no guest can use.
  */
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/encode.h"
 #include "supervisor/state.h"
 
-static void send_own_networks(struct supervisor *supervisor, struct channel *channel)
+struct tally {
+    size_t users;
+    const struct policy *policy; /* held; NULL for a secret */
+};
+
+static struct tally *tally_of(struct map *tallies, struct slice key)
+{
+    struct tally *tally = map_get(tallies, key);
+    if (!tally)
+        map_put(tallies, key, tally = NEW(struct tally));
+    return tally;
+}
+
+static void release(void *value)
+{
+    struct tally *tally = value;
+    policy_free(tally->policy);
+    free(tally);
+}
+
+void briefing_free(struct briefing *briefing)
+{
+    map_free(&briefing->policies, release);
+    map_free(&briefing->secrets, release);
+}
+
+static void pack_secret(const struct supervisor *supervisor, struct slice name, struct buffer *parts)
+{
+    const struct vault_entry *entry = vault_find(&supervisor->vault, name);
+    bool is_used = entry && map_get(&supervisor->briefing.secrets, name);
+    struct buffer body = {0};
+    buffer_add_blob(&body, name, 1);
+    buffer_add_number(&body, entry && entry->is_revoked, 1);
+    buffer_add_blob(&body, is_used ? buffer_view(&entry->value) : S(""), 2);
+    channel_pack(parts, MESSAGE_SECRET, &body);
+}
+
+static void pack_upstream_and_secrets(const struct supervisor *supervisor, struct buffer *parts)
+{
+    const struct config *config = supervisor->config;
+    const struct proxy *proxy = &config->upstream.proxy;
+    struct buffer login = {0};
+    const struct vault_entry *password =
+        proxy->secret ? vault_find(&supervisor->vault, slice_of(proxy->secret->name)) : NULL;
+    if (password && buffer_len(&password->value))
+        encode_basic_login(&login, proxy->user, buffer_view(&password->value));
+
+    struct buffer body = {0};
+    networks_write(config->upstream.networks, &body);
+    buffer_add_blob(&body, buffer_view(&login), 4);
+    buffer_wipe(&login);
+    channel_pack(parts, MESSAGE_UPSTREAM, &body);
+
+    for (size_t i = 0; i < config->secret_count; i++)
+        pack_secret(supervisor, slice_of(config->secrets[i].name), parts);
+}
+
+static void pack_policy(const struct policy *policy, struct buffer *parts)
+{
+    struct buffer body = {0};
+    buffer_add_blob(&body, policy->name, 1);
+    buffer_add_blob(&body, policy->text, 4);
+    channel_pack(parts, MESSAGE_POLICY, &body);
+}
+
+static void pack_sandbox(const struct sandbox *sandbox, struct buffer *parts)
+{
+    struct buffer pem = {0};
+    struct buffer body = {0};
+    ca_write_certificate(sandbox->ca, &pem);
+    buffer_add_number(&body, sandbox->mark, 4);
+    buffer_add(&body, MAP_KEY(sandbox->standing->spec.address));
+    buffer_add_blob(&body, sandbox->briefed->key, 1);
+    buffer_add_number(&body, sandbox->is_narrowing, 1);
+    buffer_add_blob(&body, buffer_view(&sandbox->notes.context), 2);
+    buffer_add_blob(&body, buffer_view(&pem), 2);
+    buffer_add_blob(&body, slice_first(buffer_view(&sandbox->book.text), sandbox->book_saved), 4);
+    buffer_free(&pem);
+    channel_pack(parts, MESSAGE_SANDBOX, &body);
+}
+
+/* Returns the one of its kind that workers have. */
+static const struct policy *use_policy(struct supervisor *supervisor, const struct policy *policy,
+                                       struct buffer *parts)
+{
+    struct briefing *briefing = &supervisor->briefing;
+    struct tally *tally = tally_of(&briefing->policies, policy->key);
+    if (tally->users++ > 0)
+        return tally->policy;
+
+    tally->policy = policy_hold(policy);
+    pack_policy(policy, parts);
+    for (size_t i = 0; i < policy->binding_count; i++)
+        if (tally_of(&briefing->secrets, policy->bindings[i].secret)->users++ == 0)
+            pack_secret(supervisor, policy->bindings[i].secret, parts);
+    return policy;
+}
+
+static void stop_using_policy(struct supervisor *supervisor, const struct policy *policy,
+                              struct buffer *parts)
+{
+    struct briefing *briefing = &supervisor->briefing;
+    if (!policy || --tally_of(&briefing->policies, policy->key)->users > 0)
+        return;
+
+    for (size_t i = 0; i < policy->binding_count; i++) {
+        struct slice name = policy->bindings[i].secret;
+        if (--tally_of(&briefing->secrets, name)->users == 0) {
+            release(map_remove(&briefing->secrets, name));
+            pack_secret(supervisor, name, parts);
+        }
+    }
+    struct buffer body = {0};
+    buffer_add_blob(&body, policy->key, 1);
+    channel_pack(parts, MESSAGE_POLICY_GONE, &body);
+    release(map_remove(&briefing->policies, policy->key));
+}
+
+/* All that leave go first, since another may come to the same address. */
+static void pack_changed_sandboxes(struct supervisor *supervisor, struct buffer *parts)
+{
+    list_each(node, &supervisor->registry.changed) {
+        const struct sandbox *sandbox = CONTAINER_OF(node, struct sandbox, in_changed);
+        if (sandbox->briefed && (sandbox->is_gone || sandbox->has_moved)) {
+            struct buffer body = {0};
+            buffer_add_number(&body, sandbox->mark, 4);
+            channel_pack(parts, MESSAGE_SANDBOX_GONE, &body);
+        }
+    }
+    list_each(node, &supervisor->registry.changed) {
+        struct sandbox *sandbox = CONTAINER_OF(node, struct sandbox, in_changed);
+        const struct policy *before = sandbox->briefed;
+        sandbox->briefed = NULL;
+        if (!sandbox->is_gone && sandbox->standing->spec.port) {
+            sandbox->briefed = use_policy(supervisor, sandbox->standing->policy, parts);
+            pack_sandbox(sandbox, parts);
+        }
+        stop_using_policy(supervisor, before, parts);
+    }
+}
+
+/* Wipes `parts`. */
+static struct buffer change_of(uint64_t serial, struct buffer *parts)
+{
+    struct buffer body = {0};
+    buffer_add_number(&body, serial, 8);
+    buffer_add_blob(&body, buffer_view(parts), 4);
+    buffer_wipe(parts);
+    return body;
+}
+
+bool briefing_send_change(struct supervisor *supervisor, uint64_t serial)
+{
+    struct buffer parts = {0};
+    pack_changed_sandboxes(supervisor, &parts);
+    if (supervisor->briefing.must_resend)
+        pack_upstream_and_secrets(supervisor, &parts);
+    supervisor->briefing.must_resend = false;
+    if (buffer_len(&parts) == 0)
+        return false;
+
+    struct buffer body = change_of(serial, &parts);
+    child_broadcast(supervisor, MESSAGE_CHANGE, &body);
+    return true;
+}
+
+static struct buffer own_networks(const struct supervisor *supervisor)
 {
     struct buffer body = {0};
     networks_write(bridge_own_networks(supervisor->bridge), &body);
-    channel_send(channel, MESSAGE_OWN_NETWORKS, &body);
+    return body;
 }
 
-static void send_audit_state(struct supervisor *supervisor, struct channel *channel)
+static struct buffer audit_state(const struct supervisor *supervisor)
 {
     struct buffer body = {0};
     buffer_add_number(&body, supervisor->audit.is_available, 1);
-    channel_send(channel, MESSAGE_AUDIT_STATE, &body);
+    return body;
 }
 
 void briefing_send_own_networks(struct supervisor *supervisor)
 {
-    for (unsigned i = 0; i < supervisor->inputs.workers; i++)
-        send_own_networks(supervisor, &supervisor->child.links[i].channel);
+    struct buffer body = own_networks(supervisor);
+    child_broadcast(supervisor, MESSAGE_OWN_NETWORKS, &body);
 }
 
 void briefing_send_audit_state(struct supervisor *supervisor)
 {
-    for (unsigned i = 0; i < supervisor->inputs.workers; i++)
-        send_audit_state(supervisor, &supervisor->child.links[i].channel);
-}
-
-static void send_secrets(const struct supervisor *supervisor, struct channel *channel)
-{
-    for (size_t i = 0; i < supervisor->inputs.secret_count; i++) {
-        struct slice value = buffer_view(&supervisor->inputs.secrets[i]);
-        if (value.len == 0)
-            continue;
-        struct buffer body = {0};
-        buffer_add_blob(&body, slice_of(supervisor->config->secrets[i].name), 1);
-        buffer_add_blob(&body, value, 2);
-        channel_send(channel, MESSAGE_SECRET, &body);
-    }
-}
-
-static void send_sandboxes(const struct supervisor *supervisor, struct channel *channel)
-{
-    struct map policies_sent = {0};
-    struct buffer body = {0};
-    for (size_t i = 0; i < supervisor->config->sandbox_count; i++) {
-        struct sandbox_spec *sandbox = &supervisor->config->sandboxes[i];
-        struct slice hash = sandbox->policy->name;
-        if (!sandbox->port)
-            continue;
-
-        if (!map_get(&policies_sent, hash)) {
-            map_put(&policies_sent, hash, sandbox);
-            buffer_add_blob(&body, hash, 1);
-            buffer_add_blob(&body, sandbox->policy->text, 4);
-            channel_send(channel, MESSAGE_POLICY, &body);
-        }
-        buffer_add_number(&body, bridge_mark_of(i), 4);
-        buffer_add(&body, slice_make(&sandbox->address, sizeof sandbox->address));
-        buffer_add_blob(&body, hash, 1);
-        struct buffer pem = {0};
-        ca_write_certificate(supervisor->holdings[i].ca, &pem);
-        buffer_add_blob(&body, buffer_view(&pem), 2);
-        buffer_free(&pem);
-        buffer_add_blob(&body, buffer_view(&supervisor->holdings[i].book.text), 4);
-        channel_send(channel, MESSAGE_SANDBOX, &body);
-    }
-    map_free(&policies_sent, NULL);
+    struct buffer body = audit_state(supervisor);
+    child_broadcast(supervisor, MESSAGE_AUDIT_STATE, &body);
 }
 
 void briefing_send(struct supervisor *supervisor, struct channel *channel)
@@ -76,10 +204,21 @@ void briefing_send(struct supervisor *supervisor, struct channel *channel)
     supervisor->inputs.settings.bridge_index = bridge_index(supervisor->bridge);
     settings_write(&supervisor->inputs.settings, &body);
     channel_send(channel, MESSAGE_SETTINGS, &body);
+    body = own_networks(supervisor);
+    channel_send(channel, MESSAGE_OWN_NETWORKS, &body);
+    body = audit_state(supervisor);
+    channel_send(channel, MESSAGE_AUDIT_STATE, &body);
 
-    send_own_networks(supervisor, channel);
-    send_audit_state(supervisor, channel);
-    send_secrets(supervisor, channel);
-    send_sandboxes(supervisor, channel);
+    struct buffer parts = {0};
+    pack_upstream_and_secrets(supervisor, &parts);
+    map_each(entry, &supervisor->briefing.policies)
+        pack_policy(((const struct tally *)entry->value)->policy, &parts);
+    map_each(entry, &supervisor->registry.by_id) {
+        const struct sandbox *sandbox = entry->value;
+        if (sandbox->briefed)
+            pack_sandbox(sandbox, &parts);
+    }
+    body = change_of(supervisor->jobs.serial, &parts);
+    channel_send(channel, MESSAGE_CHANGE, &body);
     channel_send(channel, MESSAGE_START, NULL);
 }

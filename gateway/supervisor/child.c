@@ -7,17 +7,41 @@
 #include "rules/judge.h"
 #include "supervisor/state.h"
 
-/* For starting, and for stopping beyond the drain's own limit. */
-enum {
-    PATIENCE_MS = DRAIN_TIMEOUT_MS + 5000
-};
-
 bool child_is_ready(const struct supervisor *supervisor)
 {
     for (unsigned i = 0; i < supervisor->inputs.workers; i++)
         if (!supervisor->child.links[i].is_ready)
             return false;
     return supervisor->child.is_running;
+}
+
+bool child_has_applied(const struct supervisor *supervisor, uint64_t serial)
+{
+    /* In a drain, a worker closes its channel when it has cut all. Otherwise it is being killed. */
+    const struct child *child = &supervisor->child;
+    for (unsigned i = 0; i < supervisor->inputs.workers && child->is_present; i++)
+        if (child->links[i].applied < serial &&
+            (child->links[i].channel.conn || !supervisor->is_stopping))
+            return false;
+    return true;
+}
+
+void child_broadcast(struct supervisor *supervisor, enum message type, struct buffer *body)
+{
+    for (unsigned i = 0; i < supervisor->inputs.workers; i++) {
+        struct buffer copy = {0};
+        buffer_add(&copy, buffer_view(body));
+        channel_send(&supervisor->child.links[i].channel, type, &copy);
+    }
+    buffer_wipe(body);
+}
+
+static bool on_applied(void *owner, struct cursor *body)
+{
+    struct child_link *link = owner;
+    link->applied = cursor_number(body, 8);
+    jobs_on_progress(link->supervisor);
+    return link->applied <= link->supervisor->jobs.serial;
 }
 
 static bool on_ready(void *owner, struct cursor *body)
@@ -35,33 +59,35 @@ static bool on_ready(void *owner, struct cursor *body)
     return true;
 }
 
-/* The relay gets certificates for names that the sandbox's policy allows. Where refusals are
- * explained it gets them for others too, slowly, since the guest can make up any number. */
-static bool may_mint(struct supervisor *supervisor, size_t index, struct slice host)
+/* The relay gets certificates for the names that the sandbox's policy lists. Where refusals are
+ * explained or waived it gets them for others too, slowly, since the guest can make up any number.
+ */
+static bool may_mint(struct supervisor *supervisor, struct sandbox *sandbox, struct slice host)
 {
     enum {
-        REFUSED_NAMES_BURST = 64,
-        REFUSED_NAME_MS = 125
+        UNLISTED_NAMES_BURST = 64,
+        UNLISTED_NAME_MS = 125
     };
-    const struct policy *policy = supervisor->config->sandboxes[index].policy;
-    return !judge_name(policy, host).fault.reason ||
-           (policy->explains_denials &&
-            bucket_add(&supervisor->holdings[index].refused_names,
-                       loop_now(&supervisor->loop) / REFUSED_NAME_MS, REFUSED_NAMES_BURST));
+    const struct policy *policy = sandbox->standing->policy;
+    struct verdict verdict = judge_name(policy, host);
+    if (sandbox->is_gone || (verdict.fault.reason && !policy->explains_denials))
+        return false;
+    return (!verdict.fault.reason && !verdict.waived) ||
+           bucket_add(&sandbox->unlisted_names, loop_now(&supervisor->loop) / UNLISTED_NAME_MS,
+                      UNLISTED_NAMES_BURST);
 }
 
-static const struct leaf *mint(struct supervisor *supervisor, size_t index, struct slice name)
+static const struct leaf *mint(struct supervisor *supervisor, struct sandbox *sandbox,
+                               struct slice name)
 {
-    const struct sandbox_spec *sandbox = &supervisor->config->sandboxes[index];
     struct hostname host;
-    if (!hostname_parse(&host, name) || !may_mint(supervisor, index, hostname_slice(&host)))
+    if (!hostname_parse(&host, name) || !may_mint(supervisor, sandbox, hostname_slice(&host)))
         return NULL;
 
     struct error error;
-    const struct leaf *leaf =
-        ca_leaf(supervisor->holdings[index].ca, hostname_slice(&host), time(NULL), &error);
+    const struct leaf *leaf = ca_leaf(sandbox->ca, hostname_slice(&host), time(NULL), &error);
     if (!leaf)
-        report("sandbox %s: %s", sandbox->id, error.text);
+        report("sandbox %s: %s", sandbox->standing->spec.id, error.text);
     return leaf;
 }
 
@@ -69,13 +95,13 @@ static bool on_want_leaf(void *owner, struct cursor *body)
 {
     struct child_link *link = owner;
     uint64_t ticket = cursor_number(body, 8);
-    size_t index = bridge_sandbox_of(link->supervisor->config, cursor_number(body, 4));
+    struct sandbox *sandbox = registry_find_mark(&link->supervisor->registry, cursor_number(body, 4));
     struct slice name = cursor_blob(body, 1);
-    if (index == SIZE_MAX)
+    if (!sandbox)
         return false;
 
     const struct leaf none = {0};
-    const struct leaf *leaf = mint(link->supervisor, index, name);
+    const struct leaf *leaf = mint(link->supervisor, sandbox, name);
     leaf = leaf ? leaf : &none;
 
     struct buffer reply = {0};
@@ -87,13 +113,24 @@ static bool on_want_leaf(void *owner, struct cursor *body)
     return conn_backlog(link->channel.conn) < 512 * MIB;
 }
 
+static bool on_want_narrowing(void *owner, struct cursor *body)
+{
+    struct supervisor *supervisor = ((struct child_link *)owner)->supervisor;
+    struct sandbox *sandbox = registry_find_mark(&supervisor->registry, cursor_number(body, 4));
+    struct slice policy_key = cursor_blob(body, 1);
+    struct slice target = cursor_blob(body, 1);
+    if (sandbox)
+        narrowing_request(supervisor, sandbox, policy_key, target);
+    return sandbox != NULL;
+}
+
 static bool on_records(void *owner, struct cursor *body)
 {
     struct supervisor *supervisor = ((struct child_link *)owner)->supervisor;
     while (body->rest.len) {
         struct record record;
         if (!record_decode(&record, body) || record.event == EVENT_ADMIN ||
-            bridge_sandbox_of(supervisor->config, record.mark) == SIZE_MAX)
+            !registry_find_mark(&supervisor->registry, record.mark))
             return false;
         audit_log_add(&supervisor->audit, &record);
     }
@@ -103,6 +140,7 @@ static bool on_records(void *owner, struct cursor *body)
 static void check_gone(struct supervisor *supervisor)
 {
     struct child *child = &supervisor->child;
+    jobs_on_progress(supervisor);
     for (unsigned i = 0; i < supervisor->inputs.workers; i++)
         if (child->links[i].channel.conn)
             return;
@@ -110,6 +148,8 @@ static void check_gone(struct supervisor *supervisor)
         return;
     child->is_present = false;
     deadline_clear(&child->patience);
+    map_each(entry, &supervisor->registry.by_slot)
+        registry_usage(&supervisor->registry, entry->value)->connections = 0;
     supervisor_on_child_gone(supervisor);
 }
 
@@ -165,6 +205,7 @@ static int spawn(struct supervisor *supervisor, const int *channel_fds)
     uv_stdio_container_t fds[RELAY_FD_FIRST_WORKER + WORKER_FD_COUNT * WORKERS_MAX] = {
         [STDERR_FILENO] = inherit(STDERR_FILENO),
         [RELAY_FD_DROPS] = inherit(intake_drop_log_fd(intake)),
+        [RELAY_FD_USAGE] = inherit(supervisor->registry.usage_fd),
     };
     for (unsigned i = 0; i < inputs->workers; i++) {
         fds[relay_fd(i, WORKER_FD_CHANNEL)] = inherit(channel_fds[i]);
@@ -197,7 +238,9 @@ static int open_link(struct supervisor *supervisor, struct child_link *link)
         .handlers =
             {
                 [MESSAGE_READY] = on_ready,
+                [MESSAGE_APPLIED] = on_applied,
                 [MESSAGE_WANT_LEAF] = on_want_leaf,
+                [MESSAGE_WANT_NARROWING] = on_want_narrowing,
                 [MESSAGE_RECORDS] = on_records,
             },
         .body_max = 64 * KIB,
@@ -237,10 +280,8 @@ void child_start(struct supervisor *supervisor)
 
 void child_drain(struct supervisor *supervisor, bool lets_requests_finish)
 {
-    for (unsigned i = 0; i < supervisor->inputs.workers; i++) {
-        struct buffer body = {0};
-        buffer_add_number(&body, lets_requests_finish, 1);
-        channel_send(&supervisor->child.links[i].channel, MESSAGE_DRAIN, &body);
-    }
+    struct buffer body = {0};
+    buffer_add_number(&body, lets_requests_finish, 1);
+    child_broadcast(supervisor, MESSAGE_DRAIN, &body);
     deadline_set(&supervisor->loop, &supervisor->child.patience, PATIENCE_MS, on_patience_gone);
 }

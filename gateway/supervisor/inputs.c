@@ -5,10 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
-#include "base/encode.h"
 #include "base/file.h"
-#include "secrets/secret.h"
 #include "supervisor/privileges.h"
 #include "tls/tls.h"
 
@@ -59,7 +56,7 @@ static bool load_system_resolvers(struct settings *settings, struct error *error
         if (!slice_strip_prefix(&line, S("nameserver")))
             continue;
         line = slice_trim(line);
-        resolver->port = 53;
+        resolver->port = DNS_PORT;
         settings->resolver_count +=
             address_parse(&resolver->address, slice_first(line, slice_find(line, " \t\r#;")));
     }
@@ -74,56 +71,15 @@ static bool load_resolvers(struct settings *settings, const struct config *confi
 {
     memcpy(settings->resolvers, config->upstream.resolvers, sizeof settings->resolvers);
     settings->resolver_count = config->upstream.resolver_count;
-    if (settings->resolver_count)
-        return true;
-    if (!load_system_resolvers(settings, error))
-        return false;
-
-    /* A guest at a resolver's address would be sent, and could answer, the gateway's own queries.
-     */
-    for (const struct sandbox_spec *sandbox = config->sandboxes;
-         sandbox < config->sandboxes + config->sandbox_count; sandbox++)
-        for (size_t i = 0; i < settings->resolver_count; i++)
-            if (!memcmp(&sandbox->address, &settings->resolvers[i].address,
-                        sizeof sandbox->address))
-                return FAIL(error, "%s:%u: the address %s is a resolver's in /etc/resolv.conf",
-                            config->path, sandbox->line, address_text(&sandbox->address).text);
-    return true;
+    return settings->resolver_count || load_system_resolvers(settings, error);
 }
 
-static bool is_needed(const struct config *config, const struct secret_source *secret)
+bool inputs_has_resolver_at(const struct inputs *inputs, const struct address *address)
 {
-    for (size_t i = 0; i < config->sandbox_count; i++)
-        if (config->sandboxes[i].port &&
-            policy_uses_secret(config->sandboxes[i].policy, secret->name))
+    for (size_t i = 0; i < inputs->settings.resolver_count; i++)
+        if (!memcmp(address, &inputs->settings.resolvers[i].address, sizeof *address))
             return true;
     return false;
-}
-
-static bool load_secrets(struct inputs *inputs, const struct config *config, struct error *error)
-{
-    inputs->secret_count = config->secret_count;
-    inputs->secrets = alloc_zeroed(config->secret_count * sizeof *inputs->secrets);
-    for (size_t i = 0; i < config->secret_count; i++) {
-        const struct secret_source *source = &config->secrets[i];
-        if (is_needed(config, source) && !secret_load(source, &inputs->secrets[i], error))
-            return FAIL_CONTEXT(error, "%s:%u", config->path, source->line);
-    }
-    return true;
-}
-
-static bool load_proxy_login(struct inputs *inputs, const struct config *config,
-                             struct error *error)
-{
-    const struct proxy *proxy = &config->upstream.proxy;
-    if (!proxy->secret)
-        return true;
-    struct buffer password = {0};
-    if (!secret_load(proxy->secret, &password, error))
-        return FAIL_CONTEXT(error, "%s:%u", config->path, proxy->secret->line);
-    encode_basic_login(&inputs->proxy_login, proxy->user, buffer_view(&password));
-    buffer_wipe(&password);
-    return true;
 }
 
 /* A request takes two descriptors, or three while it dials, so no sandbox can take them all. */
@@ -147,7 +103,7 @@ bool inputs_load(struct inputs *inputs, const struct config *config, struct erro
 {
     struct settings *settings = &inputs->settings;
     size_t skipped = 0;
-    if (!load_secrets(inputs, config, error) || !load_proxy_login(inputs, config, error) ||
+    if (
         !load_resolvers(settings, config, error) ||
         !inputs_load_roots(config, &inputs->roots, &skipped, error) || !privileges_check(error) ||
         !privileges_choose_relay_user(config->relay_user, &inputs->relay_uid, &inputs->relay_gid,
@@ -162,18 +118,13 @@ bool inputs_load(struct inputs *inputs, const struct config *config, struct erro
     settings->connections_max = share_descriptors(inputs->workers);
     settings->timeout_ms = config->upstream.timeout_ms;
     settings->pool = config->pool;
-    settings->networks = config->upstream.networks;
+    settings->control_port = config->control.listen.port;
     settings->proxy = config->upstream.proxy;
-    settings->proxy_login = buffer_view(&inputs->proxy_login);
     settings->roots = buffer_view(&inputs->roots);
     return true;
 }
 
 void inputs_free(struct inputs *inputs)
 {
-    for (size_t i = 0; i < inputs->secret_count; i++)
-        buffer_wipe(&inputs->secrets[i]);
-    free(inputs->secrets);
     buffer_free(&inputs->roots);
-    buffer_wipe(&inputs->proxy_login);
 }

@@ -1,4 +1,4 @@
-/* What a configuration refers to outside itself. Reading it changes nothing. */
+/* What a configuration refers to outside itself, and that is read once. Reading changes nothing. */
 #pragma once
 
 #include <sys/types.h>
@@ -8,9 +8,7 @@
 /* The zero value is empty. */
 struct inputs {
     struct settings settings; /* all but what depends on the bridge */
-    struct buffer roots, proxy_login;
-    struct buffer *secrets; /* one for each in the configuration; empty if no sandbox uses it */
-    size_t secret_count;
+    struct buffer roots;
     uid_t relay_uid;
     gid_t relay_gid;
     unsigned workers;
@@ -20,6 +18,9 @@ struct inputs {
 MUST_CHECK bool inputs_load(struct inputs *inputs, const struct config *config,
                             struct error *error);
 void inputs_free(struct inputs *inputs);
+
+/* A guest at a resolver's address would be sent, and could answer, the gateway's own queries. */
+bool inputs_has_resolver_at(const struct inputs *inputs, const struct address *address);
 
 /* Appends the roots that origins are verified against, and counts those that cannot be used. */
 MUST_CHECK bool inputs_load_roots(const struct config *config, struct buffer *roots,

@@ -2,13 +2,12 @@
 #pragma once
 
 #include "audit/log.h"
-#include "base/bucket.h"
 #include "bridge/bridge.h"
-#include "ca/authority.h"
 #include "channel/channel.h"
-#include "dns/book.h"
-#include "io/socket.h"
+#include "secrets/vault.h"
+#include "supervisor/control.h"
 #include "supervisor/inputs.h"
+#include "supervisor/registry.h"
 
 /* The relay process, and the channels to its workers. */
 struct child {
@@ -22,26 +21,31 @@ struct child {
         struct supervisor *supervisor;
         struct channel channel;
         bool is_ready;
+        uint64_t applied; /* the serial of the last change */
     } links[WORKERS_MAX];
     struct deadline patience;
 };
 
-struct control {
-    struct listener listener;
-    struct conn_group clients;
+/* For starting, for applying a change, and for stopping beyond the drain's own limit. */
+enum {
+    PATIENCE_MS = DRAIN_TIMEOUT_MS + 5000
 };
 
-/* What is kept for one sandbox of the configuration. */
-struct holding {
-    struct ca *ca;
-    struct book book;
-    struct bucket refused_names; /* that were minted for, to explain their refusal */
+/* What the relay has been told of, and how many use each. */
+struct briefing {
+    struct map policies; /* by key */
+    struct map secrets;  /* by name */
+    bool must_resend;    /* the secrets and upstream.networks, which may have changed */
 };
 
 struct supervisor {
     const struct config *config;
+    struct config *reloaded; /* `config`, unless that is still the caller's */
+    struct config *replaced; /* by the running job; sandboxes on their way out borrow from it */
     struct inputs inputs;
-    struct holding *holdings; /* one for each sandbox */
+    struct vault vault;
+    struct registry registry;
+    struct briefing briefing;
     int lock_fd;
 
     struct loop loop;
@@ -52,6 +56,11 @@ struct supervisor {
     struct child child;
     struct deadline restart;
 
+    struct jobs jobs;
+    struct job hangup, upkeep;
+    struct deadline tick;
+    uint64_t ticks;
+
     bool has_served, is_stopping, has_failed;
     struct error *error;
 };
@@ -59,6 +68,11 @@ struct supervisor {
 /* supervisor.c */
 void supervisor_on_child_ready(struct supervisor *supervisor);
 void supervisor_on_child_gone(struct supervisor *supervisor);
+bool supervisor_is_serving(const struct supervisor *supervisor);
+
+/* Completes an admin record, and adds it. `sandbox` may be NULL. */
+void supervisor_audit(struct supervisor *supervisor, const struct sandbox *sandbox,
+                      struct record *record);
 
 /* child.c. After a start, successful or not, supervisor_on_child_gone() follows in the end. */
 void child_start(struct supervisor *supervisor);
@@ -66,11 +80,25 @@ void child_drain(struct supervisor *supervisor, bool lets_requests_finish);
 void child_kill(struct supervisor *supervisor);
 bool child_is_ready(const struct supervisor *supervisor);
 
-/* briefing.c: what workers are told. The last two go to every worker. */
+/* Whether no worker can still be acting on what came before that change. */
+bool child_has_applied(const struct supervisor *supervisor, uint64_t serial);
+
+/* Sends `body` to every worker, and wipes it. */
+void child_broadcast(struct supervisor *supervisor, enum message type, struct buffer *body);
+
+/* briefing.c: what workers are told. The first is all that a new one needs. */
 void briefing_send(struct supervisor *supervisor, struct channel *channel);
 void briefing_send_own_networks(struct supervisor *supervisor);
 void briefing_send_audit_state(struct supervisor *supervisor);
 
-/* control.c */
-MUST_CHECK bool control_open(struct supervisor *supervisor, struct error *error);
-void control_close(struct supervisor *supervisor);
+/* Tells them of the registry's changed sandboxes. False if there was nothing to tell. */
+bool briefing_send_change(struct supervisor *supervisor, uint64_t serial);
+void briefing_free(struct briefing *briefing);
+
+/* narrowing.c: MESSAGE_WANT_NARROWING. */
+void narrowing_request(struct supervisor *supervisor, struct sandbox *sandbox,
+                       struct slice policy_key, struct slice target);
+
+/* upkeep.c: what is done each second, starting now. */
+void upkeep_start(struct supervisor *supervisor);
+void upkeep_stop(struct supervisor *supervisor);

@@ -2,14 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "ca/store.h"
-#include "supervisor/addresses.h"
 #include "supervisor/privileges.h"
+#include "supervisor/reload.h"
+#include "supervisor/roster.h"
 #include "supervisor/state.h"
 
 enum {
@@ -20,6 +19,8 @@ enum {
 static void finish(struct supervisor *supervisor)
 {
     deadline_clear(&supervisor->restart);
+    jobs_stop(supervisor);
+    upkeep_stop(supervisor);
     control_close(supervisor);
     bridge_close(supervisor->bridge);
     supervisor->bridge = NULL;
@@ -54,42 +55,72 @@ static void on_signal(uv_signal_t *handle, int number)
 {
     struct supervisor *supervisor = handle->data;
     if (number == SIGHUP)
-        report("SIGHUP is ignored; restart to apply a changed configuration");
+        jobs_add(supervisor, &supervisor->hangup);
     else if (supervisor->is_stopping)
         child_kill(supervisor);
     else
         stop(supervisor);
 }
 
-static void report_missing_ports(const struct supervisor *supervisor)
+bool supervisor_is_serving(const struct supervisor *supervisor)
+{
+    return child_is_ready(supervisor) && supervisor->has_served && !supervisor->is_stopping;
+}
+
+void supervisor_audit(struct supervisor *supervisor, const struct sandbox *sandbox,
+                      struct record *record)
+{
+    record->event = EVENT_ADMIN;
+    record->time_ms = record_time_now();
+    if (sandbox) {
+        record->mark = sandbox->mark;
+        record->context = buffer_view(&sandbox->notes.context);
+        record_set_policy(record, sandbox->standing->policy);
+    }
+    audit_log_add(&supervisor->audit, record);
+}
+
+/* A sandbox of the API's that the kernel will not seat is no reason to cut off all the others. */
+static bool check_seats(const struct supervisor *supervisor, struct error *error)
+{
+    const struct sandbox *sandbox = registry_find_unseated(&supervisor->registry);
+    return !sandbox || FAIL(error, "%s", sandbox->seat_problem);
+}
+
+static void report_start(const struct supervisor *supervisor)
 {
     enum {
         SHOWN_MAX = 10
     };
+    size_t count = supervisor->registry.by_id.count;
+    report("serving %zu sandbox%s on %s", count, count == 1 ? "" : "es",
+           supervisor->config->bridge.name);
+
     size_t shown = 0;
-    for (size_t i = 0; i < supervisor->config->sandbox_count && shown < SHOWN_MAX; i++) {
-        const struct sandbox_spec *sandbox = &supervisor->config->sandboxes[i];
-        if (sandbox->port && !bridge_is_attached(supervisor->bridge, sandbox)) {
-            report("sandbox %s waits for its port %s to appear", sandbox->id, sandbox->port);
-            shown++;
-        }
+    map_each(entry, &supervisor->registry.by_id) {
+        const struct sandbox *sandbox = entry->value;
+        const struct sandbox_spec *spec = &sandbox->standing->spec;
+        if (spec->port && !bridge_is_attached(supervisor->bridge, sandbox->mark) &&
+            shown++ < SHOWN_MAX)
+            report("sandbox %s waits for its port %s to appear", spec->id, spec->port);
     }
 }
 
 void supervisor_on_child_ready(struct supervisor *supervisor)
 {
-    const struct config *config = supervisor->config;
-    struct error error;
     if (supervisor->has_served) {
         report("serving again");
-    } else if (bridge_attach_ports(supervisor->bridge, &error)) {
-        supervisor->has_served = true;
-        report("serving %zu sandbox%s on %s", config->sandbox_count,
-               config->sandbox_count == 1 ? "" : "es", config->bridge.name);
-        report_missing_ports(supervisor);
-    } else {
-        fail(supervisor, &error);
+        return;
     }
+    struct error error;
+    bridge_allow_attaching(supervisor->bridge);
+    registry_seat_all(supervisor);
+    if (!check_seats(supervisor, &error)) {
+        fail(supervisor, &error);
+        return;
+    }
+    supervisor->has_served = true;
+    report_start(supervisor);
 }
 
 static void on_restart(struct deadline *deadline)
@@ -123,9 +154,8 @@ void supervisor_on_child_gone(struct supervisor *supervisor)
 
 static const struct sandbox_spec *find_sandbox(void *owner, uint64_t mark)
 {
-    const struct config *config = ((struct supervisor *)owner)->config;
-    size_t index = bridge_sandbox_of(config, mark);
-    return index == SIZE_MAX ? NULL : &config->sandboxes[index];
+    const struct sandbox *sandbox = registry_find_mark(&((struct supervisor *)owner)->registry, mark);
+    return sandbox ? &sandbox->standing->spec : NULL;
 }
 
 static void on_audit_availability(void *owner, bool is_available)
@@ -139,7 +169,7 @@ static void on_own_networks(void *owner)
     briefing_send_own_networks(owner);
 }
 
-static bool open_state(struct supervisor *supervisor, struct error *error)
+static bool lock_state(struct supervisor *supervisor, struct error *error)
 {
     const struct config *config = supervisor->config;
     if (!store_prepare(config->state_dir, error))
@@ -149,14 +179,19 @@ static bool open_state(struct supervisor *supervisor, struct error *error)
         return errno == EWOULDBLOCK
                    ? FAIL(error, "another Postern is already running on %s", config->state_dir)
                    : FAIL_ERRNO(error, "cannot lock %s", config->state_dir);
+    return store_sweep(config->state_dir, error);
+}
 
-    for (size_t i = 0; i < config->sandbox_count; i++) {
-        struct holding *holding = &supervisor->holdings[i];
-        holding->ca = store_open_ca(config->state_dir, config->sandboxes[i].id, time(NULL), error);
-        if (!holding->ca || !addresses_load(&holding->book, config, &config->sandboxes[i], error))
-            return false;
-    }
-    return true;
+static bool load_sandboxes(struct supervisor *supervisor, struct error *error)
+{
+    struct roster roster = {supervisor, supervisor->config};
+    bool ok = !roster_missing_secret(&roster, &supervisor->vault, error) &&
+              roster_add_file(&roster, error) && lock_state(supervisor, error) &&
+              roster_add_saved(&roster, error) && roster_prepare(&roster, error);
+    if (ok)
+        roster_install(&roster);
+    roster_free(&roster);
+    return ok;
 }
 
 /* All that can be checked is checked before anything is changed. */
@@ -166,19 +201,27 @@ static bool start(struct supervisor *supervisor, struct error *error)
     static const struct audit_events audit_events = {find_sandbox, on_audit_availability};
 
     const struct config *config = supervisor->config;
-    if (!inputs_load(&supervisor->inputs, config, error))
+    if (!registry_init(&supervisor->registry, error) ||
+        !inputs_load(&supervisor->inputs, config, error) ||
+        !vault_open(&supervisor->vault, config, NULL, error))
         return false;
     supervisor->bridge = bridge_plan(&supervisor->loop, config, &bridge_events, supervisor, error);
-    if (!supervisor->bridge || !open_state(supervisor, error) || !control_open(supervisor, error) ||
+    supervisor->audit.max_size = config->audit_max_size;
+    if (!supervisor->bridge || !load_sandboxes(supervisor, error) ||
+        !control_open(supervisor, error) ||
         !audit_log_open(&supervisor->audit, &supervisor->loop, config->audit_file,
                         config->state_dir, &audit_events, supervisor, error) ||
-        !bridge_build(supervisor->bridge, supervisor->inputs.workers, error) ||
-        !privileges_reduce(error))
+        !bridge_build(supervisor->bridge, supervisor->inputs.workers, error))
         return false;
 
-    supervisor->audit.max_size = config->audit_max_size;
+    briefing_send_change(supervisor, 0); /* to no one yet, but it notes what they will need */
+    registry_settle(supervisor);
+    if (!check_seats(supervisor, error) || !privileges_reduce(error))
+        return false;
+
     audit_log_begin_run(&supervisor->audit, "start");
     child_start(supervisor);
+    upkeep_start(supervisor);
     return true;
 }
 
@@ -196,10 +239,10 @@ static void watch_signals(struct supervisor *supervisor)
 
 bool supervisor_run(const struct config *config, struct error *error)
 {
-    struct supervisor supervisor = {.config = config, .lock_fd = -1, .error = error};
+    struct supervisor supervisor = {.config = config, .lock_fd = -1, .hangup.run = reload_on_hangup, .error = error};
     if (!loop_init(&supervisor.loop, error))
         return false;
-    supervisor.holdings = alloc_zeroed(config->sandbox_count * sizeof *supervisor.holdings);
+    list_init(&supervisor.jobs.waiting);
     watch_signals(&supervisor);
 
     struct error cause;
@@ -207,11 +250,10 @@ bool supervisor_run(const struct config *config, struct error *error)
         fail(&supervisor, &cause);
     loop_run(&supervisor.loop);
 
-    for (size_t i = 0; i < config->sandbox_count; i++) {
-        ca_free(supervisor.holdings[i].ca);
-        book_free(&supervisor.holdings[i].book);
-    }
-    free(supervisor.holdings);
+    registry_free(&supervisor.registry);
+    briefing_free(&supervisor.briefing);
+    vault_free(&supervisor.vault);
+    config_free(supervisor.reloaded);
     inputs_free(&supervisor.inputs);
     if (supervisor.lock_fd >= 0)
         close(supervisor.lock_fd);

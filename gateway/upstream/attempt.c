@@ -33,7 +33,7 @@ struct fault attempt_fault_unreachable(const struct attempt *attempt)
 static void on_origin_reached(struct attempt *attempt)
 {
     const struct request *request = &attempt->route->request;
-    if (request->destination.scheme != SCHEME_HTTPS) {
+    if (request->destination.scheme != SCHEME_HTTPS || request->is_opaque) {
         attempt->on_done(attempt, (struct fault){0});
         return;
     }

@@ -8,8 +8,11 @@ static bool permits_as_is(const struct guard *guard, const struct policy *policy
         map_get(guard->guests, MAP_KEY(*address)))
         return false;
 
-    if (networks_contain(guard->own, address))
+    if (networks_contain(guard->own, address)) {
+        if (request->destination.port == guard->control_port)
+            return false;
         class = ADDRESS_SENSITIVE;
+    }
     return class == ADDRESS_PUBLIC ||
            (class == ADDRESS_PRIVATE && networks_contain(guard->allowed, address)) ||
            judge_grants_address(policy, request, address);

@@ -31,8 +31,9 @@ struct origin {
     struct site *site;
     struct client *client;
     struct reach reach;
-    struct node in_available, in_idle;
+    struct node in_pool, in_available, in_idle;
     struct deadline idle;
+    bool is_unwanted; /* to be closed once it is idle */
 };
 
 /* A WebSocket's connections were offered HTTP/1.1 alone, so they are no use to, say, gRPC. */
@@ -41,11 +42,19 @@ static struct site_key key_of(const struct request *request)
     const struct destination *to = &request->destination;
     struct site_key key;
     key.bytes[0] = (char)to->scheme;
-    key.bytes[1] = (char)request->is_websocket;
+    key.bytes[1] = (char)(request->is_websocket | request->is_opaque << 1);
     memcpy(key.bytes + 2, &to->port, sizeof to->port);
     memcpy(key.bytes + 4, to->host.data, to->host.len);
     key.len = 4 + to->host.len;
     return key;
+}
+
+static struct request request_of(const struct site_key *key)
+{
+    struct request request = {
+        .destination = {(enum scheme)key->bytes[0], slice_make(key->bytes + 4, key->len - 4)}};
+    memcpy(&request.destination.port, key->bytes + 2, sizeof request.destination.port);
+    return request;
 }
 
 static struct site *site_hold(struct pool *pool, const struct request *request)
@@ -55,7 +64,8 @@ static struct site *site_hold(struct pool *pool, const struct request *request)
     if (!site) {
         site = NEW(struct site);
         *site = (struct site){.pool = pool, .key = key};
-        site->multiplexes = request->destination.scheme == SCHEME_HTTPS && !request->is_websocket;
+        site->multiplexes = request->destination.scheme == SCHEME_HTTPS && !request->is_websocket &&
+                            !request->is_opaque;
         list_init(&site->available);
         list_init(&site->followers);
         map_put(&pool->sites, slice_make(key.bytes, key.len), site);
@@ -87,6 +97,7 @@ static void on_closed(void *owner)
     struct origin *origin = owner;
     leave_idle(origin);
     node_remove(&origin->in_available);
+    node_remove(&origin->in_pool);
     site_release(origin->site);
     free(origin);
 }
@@ -100,6 +111,10 @@ static void on_idle(void *owner)
 {
     struct origin *origin = owner;
     struct pool *pool = origin->site->pool;
+    if (origin->is_unwanted) {
+        close_origin(origin);
+        return;
+    }
     leave_idle(origin);
     if (pool->idle_count == IDLE_MAX)
         close_origin(CONTAINER_OF(pool->idle.ring.previous, struct origin, in_idle));
@@ -113,6 +128,7 @@ static void on_idle(void *owner)
 void pool_init(struct pool *pool, struct dialler *dialler)
 {
     *pool = (struct pool){.dialler = dialler};
+    list_init(&pool->origins);
     list_init(&pool->idle);
 }
 
@@ -123,7 +139,7 @@ static struct joined join(struct origin *origin, struct stream *stream)
     if (!ops->multiplexes)
         node_remove(&origin->in_available);
     ops->join(origin->client, stream);
-    return (struct joined){origin->reach.peer, ops->multiplexes};
+    return (struct joined){&origin->reach, ops->multiplexes};
 }
 
 bool pool_join(struct pool *pool, const struct route *route, struct stream *stream,
@@ -149,9 +165,9 @@ struct joined pool_join_new(struct pool *pool, const struct route *route,
                             const struct dialled *dialled, struct stream *stream)
 {
     static const struct client_events events = {on_idle, on_closed};
-    if (route->request.destination.scheme == SCHEME_TCP) {
+    if (request_is_raw(&route->request)) {
         stream_join(tunnel_open(dialled->conn), stream);
-        return (struct joined){dialled->reach.peer};
+        return (struct joined){&dialled->reach};
     }
 
     struct origin *origin = NEW(struct origin);
@@ -162,6 +178,7 @@ struct joined pool_join_new(struct pool *pool, const struct route *route,
     origin->reach = dialled->reach;
     origin->client =
         (site->multiplexes ? h2_client_open : h1_client_open)(dialled->conn, &events, origin);
+    list_append(&pool->origins, &origin->in_pool);
     list_prepend(&site->available, &origin->in_available);
     return join(origin, stream);
 }
@@ -183,8 +200,7 @@ static void on_dialled(void *context, const struct dialled *dialled)
     list_init(&followers);
     if (claim->site->leader == claim) {
         claim->site->leader = NULL;
-        for (struct node *node; (node = list_shift(&claim->site->followers));)
-            list_append(&followers, node);
+        list_move(&followers, &claim->site->followers);
     }
     complete(claim, dialled);
 
@@ -230,13 +246,22 @@ void claim_cancel(struct claim *claim)
     site_release(site);
 }
 
+void pool_review(struct pool *pool, const struct policy *policy)
+{
+    list_each(node, &pool->origins) {
+        struct origin *origin = CONTAINER_OF(node, struct origin, in_pool);
+        struct route route = {policy, request_of(&origin->site->key)};
+        origin->is_unwanted = judge_destination(policy, &route.request.destination).fault.reason ||
+                              !reach_is_permitted(&origin->reach, pool->dialler, &route);
+        if (origin->is_unwanted && node_is_listed(&origin->in_idle))
+            close_origin(origin);
+    }
+}
+
 void pool_clear(struct pool *pool)
 {
-    /* Closing a site's last connection removes the site. */
-    for (const struct map_entry *entry; (entry = map_next(&pool->sites, NULL));) {
-        const struct site *site = entry->value;
-        assert(!list_is_empty(&site->available));
-        close_origin(CONTAINER_OF(site->available.ring.next, struct origin, in_available));
-    }
+    list_each(node, &pool->origins)
+        close_origin(CONTAINER_OF(node, struct origin, in_pool));
+    assert(pool->sites.count == 0);
     map_free(&pool->sites, NULL);
 }

@@ -7,13 +7,14 @@
 struct pool {
     struct dialler *dialler;
     struct map sites; /* by scheme, port and host */
+    struct list origins;
     struct list idle; /* most recently used first */
     size_t idle_count;
 };
 
 /* What a stream has been joined to. */
 struct joined {
-    struct address peer;
+    const struct reach *reach; /* valid until the stream is used */
     bool multiplexes;
 };
 
@@ -45,6 +46,10 @@ void claim_cancel(struct claim *claim);
 /* Takes over a connection that was dialled for the route, and joins `stream` to it. */
 struct joined pool_join_new(struct pool *pool, const struct route *route,
                             const struct dialled *dialled, struct stream *stream);
+
+/* Closes the connections to places that `policy` or the guard no longer allows: at once if they are
+ * idle, and otherwise when their last stream ends. */
+void pool_review(struct pool *pool, const struct policy *policy);
 
 /* Closes what is left once every stream and claim has ended. */
 void pool_clear(struct pool *pool);

@@ -1,0 +1,32 @@
+/* What each sandbox has used of its budgets. The table is the one piece of memory that workers
+ * share, with each other and with the supervisor. It holds counters alone, so no value that a
+ * relay writes can mislead the supervisor about anything else, and it outlives a relay. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct usage {
+    _Atomic uint64_t connections;
+    _Atomic uint64_t bytes_up;
+    _Atomic uint64_t paid_until_ns; /* when the requests so far will be within the rate */
+};
+
+enum {
+    USAGE_SLOTS = 1 << 16
+};
+
+/* No two live sandboxes have marks with the same slot. */
+static inline uint32_t usage_slot(uint32_t mark)
+{
+    return mark % USAGE_SLOTS;
+}
+
+/* Returns the descriptor of a new, zeroed table, or -1. */
+int usage_create(struct error *error);
+
+/* Does not take over `fd`. */
+struct usage *usage_map(int fd, struct error *error);
+void usage_unmap(struct usage *table);

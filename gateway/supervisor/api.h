@@ -1,0 +1,30 @@
+/* The handlers of the control API's routes. */
+#pragma once
+
+#include "supervisor/call.h"
+
+typedef void api_handler(struct call *call);
+
+/* api_gateway.c */
+api_handler api_get_status, api_get_metrics, api_reload, api_check_seats, api_revoke_secret;
+
+/* Refuses, since what would grow could not be recorded. */
+bool api_refuse_unaudited(struct call *call);
+
+/* Refuses if the secret has never been read, and cannot be. */
+MUST_CHECK bool api_read_secret(struct call *call, struct vault_entry *entry);
+
+/* api_events.c */
+api_handler api_get_events;
+
+/* api_sandboxes.c */
+api_handler api_put_sandbox, api_delete_sandbox, api_put_context, api_rotate_ca, api_lift_narrowing;
+
+/* api_views.c */
+api_handler api_list_sandboxes, api_get_sandbox, api_show_outcome;
+
+/* Refuses unless the path names a sandbox. */
+MUST_CHECK bool api_has_subject(struct call *call);
+
+/* Every sandbox in brief, in the order of their ids. */
+json_t *api_view_all(const struct supervisor *supervisor);

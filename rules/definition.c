@@ -1,0 +1,152 @@
+#include "rules/definition.h"
+
+#include "rules/config_parts.h"
+#include "rules/diff.h"
+#include "rules/judge.h"
+
+/* One JSON body on its way through the file's validator. */
+struct reading {
+    config_t tree;
+    struct arena scratch;
+    struct fields_by_line fields;
+    struct reader reader;
+    struct error error;
+};
+
+/* What is read goes to `arena`, or if that is NULL, lasts until the reading ends. */
+static setting reading_begin(struct reading *reading, json_t *json, struct arena *arena)
+{
+    *reading = (struct reading){.fields.arena = &reading->scratch};
+    reading->reader = (struct reader){.arena = arena ? arena : &reading->scratch,
+                                      .error = &reading->error,
+                                      .json = &reading->fields};
+    config_init(&reading->tree);
+    setting_from_json(&reading->reader, &reading->tree, json);
+    return config_root_setting(&reading->tree);
+}
+
+static bool reading_end(struct reading *reading, struct objection *objection)
+{
+    if (reading->reader.failed)
+        objection_set(objection, reading->fields.blamed ? reading->fields.blamed : "", "%s",
+                      reading->error.text);
+    config_destroy(&reading->tree);
+    arena_free(&reading->scratch);
+    return !reading->reader.failed;
+}
+
+static bool lists_host(const struct secret_source *secret, const struct host_pattern *host)
+{
+    struct destination to = {host->scheme, host->name, host->port};
+    for (size_t i = 0; i < secret->host_count; i++)
+        if (host_pattern_covers(&secret->hosts[i], &to))
+            return true;
+    return false;
+}
+
+static void check_inline(struct reader *reader, const struct config *config,
+                         const struct policy *policy)
+{
+    config_check_names(reader, config, policy);
+    for (size_t i = 0; i < policy->rule_count; i++)
+        if (policy->rules[i].networks.count)
+            reader_fail_at(reader, policy->rules[i].line,
+                           "an inline policy cannot set \"networks\"; name a policy of the file");
+
+    for (size_t i = 0; i < policy->binding_count && !reader->failed; i++) {
+        const struct binding *binding = &policy->bindings[i];
+        if (!lists_host(config_find_secret(config, binding->secret), &binding->host))
+            reader_fail_at(reader, binding->line,
+                           "an inline policy can bind the secret %s only to the \"hosts\" that "
+                           "the file lists for it, and %s:%u is not one",
+                           binding->secret.data, binding->host.name.data, binding->host.port);
+    }
+
+    unsigned line = 0;
+    struct error error;
+    if (!reader->failed && !diff_check_narrowing((struct stance){config, policy}, &line, &error))
+        reader_fail_at(reader, line, "%s", error.text);
+}
+
+/* The caller holds the result. */
+static const struct policy *read_policy(struct reader *reader, setting s,
+                                        const struct config *config)
+{
+    if (s && config_setting_type(s) == CONFIG_TYPE_STRING)
+        return policy_hold(
+            config_require_policy(reader, config, setting_word(reader, s), setting_line(s)));
+    if (s && !config_setting_is_group(s))
+        reader_fail(reader, s, "\"policy\" takes a policy's name, or an object");
+
+    const struct policy *policy = policy_read(reader, s, S(INLINE_POLICY));
+    if (policy)
+        check_inline(reader, config, policy);
+    return policy;
+}
+
+static bool check_ceiling(const struct config *config, const struct policy *policy,
+                          struct objection *objection)
+{
+    struct stance ceiling = {config, config->control.ceiling};
+    struct stance asked = {config, policy};
+    if (!ceiling.policy || !slice_equal(policy->name, S(INLINE_POLICY)) ||
+        !diff_is_wider(ceiling, asked))
+        return true;
+
+    struct diff diff = {0};
+    diff_policies(&diff, "control.ceiling", ceiling, asked);
+    objection->diff = diff_json(&diff);
+    diff_free(&diff);
+    return OBJECT(objection, "policy", "it is wider than %s, the ceiling for inline policies",
+                  ceiling.policy->name.data);
+}
+
+bool definition_read(struct standing *standing, const struct config *config,
+                     struct objection *objection)
+{
+    struct sandbox_spec *spec = &standing->spec;
+    struct reading reading;
+    struct reader *reader = &reading.reader;
+    setting root = reading_begin(&reading, standing->definition, &standing->arena);
+    setting_check_group(reader, root, "id port mac address policy labels ttl");
+
+    setting id = setting_member(root, "id");
+    if (id && !slice_equal(setting_word(reader, id), slice_of(spec->id)))
+        reader_fail(reader, id, "it differs from the id in the path");
+    config_read_sandbox(reader, root, config, spec);
+    if (spec->port && !config_offers_port(config, spec->port))
+        reader_fail(reader, setting_member(root, "port"),
+                    "%s matches nothing in bridge.ports, which is what the API may attach",
+                    spec->port);
+    standing->ttl_ms = setting_duration(reader, setting_member(root, "ttl"), 0);
+    spec->policy = read_policy(reader, setting_require(reader, root, "policy"), config);
+    return reading_end(&reading, objection) && check_ceiling(config, spec->policy, objection);
+}
+
+bool definition_read_context(json_t *json, struct buffer *out, struct objection *objection)
+{
+    struct reading reading;
+    struct reader *reader = &reading.reader;
+    setting root = reading_begin(&reading, json, NULL);
+    setting_check_group(reader, root, NULL);
+
+    for (size_t i = 0; i < setting_member_count(root) && !reader->failed; i++) {
+        setting s = setting_member_at(root, i);
+        buffer_printf(out, "%s%c%s%c", config_setting_name(s), '\0', setting_text(reader, s).data,
+                      '\0');
+        if (i >= CONTEXT_KEYS_MAX || buffer_len(out) > CONTEXT_SIZE_MAX)
+            reader_fail(reader, s, "a context has at most %d keys, and %d bytes in all",
+                        CONTEXT_KEYS_MAX, CONTEXT_SIZE_MAX);
+    }
+    return reading_end(&reading, objection);
+}
+
+json_t *definition_write_context(struct slice context)
+{
+    json_t *json = json_object();
+    while (context.len) {
+        const char *name = slice_split(&context, '\0').data;
+        json_object_set_new(json, name, json_string(slice_split(&context, '\0').data));
+    }
+    return json;
+}

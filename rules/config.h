@@ -59,7 +59,7 @@ struct sandbox_spec {
     const struct policy *policy;
     struct label *labels;
     size_t label_count;
-    unsigned line;
+    unsigned line, index; /* in the file, and in its list */
 };
 
 #define SANDBOX_ID_RULE "an id is 1 to 64 letters, digits and ._- and starts with a letter or digit"

@@ -177,6 +177,7 @@ void config_read_sandboxes(struct reader *reader, setting list, struct config *c
     for (size_t i = 0; i < config->sandbox_count && !reader->failed; i++) {
         setting s = setting_item(list, i);
         struct sandbox_spec *spec = &config->sandboxes[i];
+        spec->index = (unsigned)i;
         read_entry(reader, s, config, spec);
         claim(reader, setting_member(s, "id"), &taken,
               arena_printf(reader->arena, "id %s", spec->id), spec);

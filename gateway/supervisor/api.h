@@ -26,5 +26,10 @@ api_handler api_list_sandboxes, api_get_sandbox, api_show_outcome;
 /* Refuses unless the path names a sandbox. */
 MUST_CHECK bool api_has_subject(struct call *call);
 
-/* Every sandbox in brief, in the order of their ids. */
-json_t *api_view_all(const struct supervisor *supervisor);
+enum view_order {
+    VIEW_BY_ID,
+    VIEW_FILE_FIRST /* in the file's order, and then the API's by id */
+};
+
+/* Every sandbox in brief. */
+json_t *api_view_all(const struct supervisor *supervisor, enum view_order order);

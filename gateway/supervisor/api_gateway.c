@@ -24,7 +24,8 @@ void api_get_status(struct call *call)
                            child->is_running ? json_integer(child->process.pid) : json_null(),
                            "workers", (int)supervisor->inputs.workers, "audit_available",
                            supervisor->audit.is_available, "revoked_secrets",
-                           list_revoked(&supervisor->vault), "sandboxes", api_view_all(supervisor)));
+                           list_revoked(&supervisor->vault), "sandboxes",
+                           api_view_all(supervisor, VIEW_FILE_FIRST)));
 }
 
 void api_get_metrics(struct call *call)
@@ -34,8 +35,8 @@ void api_get_metrics(struct call *call)
     map_each(entry, &supervisor->registry.by_id) {
         const struct sandbox *sandbox = entry->value;
         const struct standing *standing = sandbox->standing;
-        uint64_t *state = standing->problem                                       ? &gauges.suspended
-                          : !standing->spec.port                                  ? &gauges.parked
+        uint64_t *state = standing->problem      ? &gauges.suspended
+                          : !standing->spec.port ? &gauges.parked
                           : bridge_is_attached(supervisor->bridge, sandbox->mark) ? &gauges.attached
                                                                                   : &gauges.waiting;
         ++*state;
@@ -86,7 +87,8 @@ void api_check_seats(struct call *call)
 {
     const struct sandbox *sandbox = registry_find_unseated(&call->supervisor->registry);
     if (sandbox)
-        call_refuse(call, 500, REASON_NONE, "the file is in force, but sandbox %s passes nothing: %s",
+        call_refuse(call, 500, REASON_NONE,
+                    "the file is in force, but sandbox %s passes nothing: %s",
                     sandbox->standing->spec.id, sandbox->seat_problem);
 }
 

@@ -38,7 +38,8 @@ static bool names_hash(struct slice list, const char *hash)
 static bool meets_precondition(struct call *call)
 {
     const struct field *field = fields_find(&call->head.fields, S("if-match"));
-    if (!field || (call->subject && names_hash(field->value, call->subject->standing->policy->hash)))
+    if (!field ||
+        (call->subject && names_hash(field->value, call->subject->standing->policy->hash)))
         return true;
     call_refuse(call, 412, REASON_NONE, "If-Match is not the hash of the policy in force");
     add_hash_in_force(call);
@@ -150,7 +151,8 @@ void api_put_sandbox(struct call *call)
         call_object(call, 400, REASON_NONE, &objection);
         return;
     }
-    json_t *definition = is_not_in_file(call) && meets_precondition(call) ? call_read_json(call) : NULL;
+    json_t *definition =
+        is_not_in_file(call) && meets_precondition(call) ? call_read_json(call) : NULL;
     if (!definition)
         return;
 
@@ -165,9 +167,10 @@ void api_lift_narrowing(struct call *call)
 {
     struct objection objection = {0};
     if (api_has_subject(call) && meets_precondition(call))
-        stand(call,
-              standing_narrowed(call->supervisor->config, call->subject->standing, NULL, &objection),
-              &objection, call->subject->expires_ms);
+        stand(
+            call,
+            standing_narrowed(call->supervisor->config, call->subject->standing, NULL, &objection),
+            &objection, call->subject->expires_ms);
 }
 
 void api_delete_sandbox(struct call *call)

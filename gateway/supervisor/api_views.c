@@ -69,20 +69,24 @@ static json_t *view_brief(const struct supervisor *supervisor, const struct sand
     set(view, "narrowed_from", is_narrowed ? json_string(standing->spec.policy->name.data) : NULL);
     set(view, "ttl", defined(standing, "ttl"));
     set(view, "expires", sandbox->expires_ms ? view_time(sandbox->expires_ms) : NULL);
-    set(view, "problem", text_or_null(standing->problem ? standing->problem : sandbox->seat_problem));
+    set(view, "problem",
+        text_or_null(standing->problem ? standing->problem : sandbox->seat_problem));
     set(view, "usage",
         json_pack("{s:I, s:I}", "connections", (json_int_t)usage->connections, "bytes_up",
                   (json_int_t)usage->bytes_up));
     return view;
 }
 
-static int compare_ids(const void *a, const void *b)
+static int compare(const void *left, const void *right, void *order)
 {
-    return strcmp((*(const struct sandbox *const *)a)->standing->spec.id,
-                  (*(const struct sandbox *const *)b)->standing->spec.id);
+    const struct standing *a = (*(const struct sandbox *const *)left)->standing;
+    const struct standing *b = (*(const struct sandbox *const *)right)->standing;
+    if (*(enum view_order *)order == VIEW_BY_ID || (a->definition && b->definition))
+        return strcmp(a->spec.id, b->spec.id);
+    return a->definition ? 1 : b->definition ? -1 : (int)a->spec.index - (int)b->spec.index;
 }
 
-json_t *api_view_all(const struct supervisor *supervisor)
+json_t *api_view_all(const struct supervisor *supervisor, enum view_order order)
 {
     struct arena arena = {0};
     const struct map *by_id = &supervisor->registry.by_id;
@@ -90,7 +94,7 @@ json_t *api_view_all(const struct supervisor *supervisor)
     size_t count = 0;
     map_each(entry, by_id)
         sorted[count++] = entry->value;
-    qsort(sorted, count, sizeof *sorted, compare_ids);
+    qsort_r(sorted, count, sizeof *sorted, compare, &order);
 
     json_t *views = json_array();
     for (size_t i = 0; i < count; i++)
@@ -101,7 +105,8 @@ json_t *api_view_all(const struct supervisor *supervisor)
 
 void api_list_sandboxes(struct call *call)
 {
-    call_succeed(call, 200, json_pack("{s:o}", "sandboxes", api_view_all(call->supervisor)));
+    call_succeed(call, 200,
+                 json_pack("{s:o}", "sandboxes", api_view_all(call->supervisor, VIEW_BY_ID)));
 }
 
 bool api_has_subject(struct call *call)
@@ -130,7 +135,8 @@ void api_get_sandbox(struct call *call)
 void api_show_outcome(struct call *call)
 {
     if (call->subject->seat_problem)
-        call_refuse(call, 500, REASON_NONE, "the change is saved, but the sandbox passes nothing: %s",
+        call_refuse(call, 500, REASON_NONE,
+                    "the change is saved, but the sandbox passes nothing: %s",
                     call->subject->seat_problem);
     else
         show(call, call->status);

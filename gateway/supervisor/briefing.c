@@ -32,7 +32,8 @@ void briefing_free(struct briefing *briefing)
     map_free(&briefing->secrets, release);
 }
 
-static void pack_secret(const struct supervisor *supervisor, struct slice name, struct buffer *parts)
+static void pack_secret(const struct supervisor *supervisor, struct slice name,
+                        struct buffer *parts)
 {
     const struct vault_entry *entry = vault_find(&supervisor->vault, name);
     bool is_used = entry && map_get(&supervisor->briefing.secrets, name);

@@ -108,9 +108,10 @@ static void send_answer(struct call *call)
         char *text = json_dumps(call->answer, JSON_COMPACT | JSON_ENSURE_ASCII);
         if (!text)
             abort(); /* out of memory; see alloc.h */
-        reply = reply_make(&call->arena, call->status,
-                           call->status < 400 ? S("application/json") : S("application/problem+json"),
-                           slice_of(arena_printf(&call->arena, "%s\n", text)));
+        reply =
+            reply_make(&call->arena, call->status,
+                       call->status < 400 ? S("application/json") : S("application/problem+json"),
+                       slice_of(arena_printf(&call->arena, "%s\n", text)));
         free(text);
     }
     call_send(call, reply);
@@ -132,7 +133,8 @@ static bool may_call(struct call *call)
     enum role role = control_role_of(call->supervisor, &call->caller);
     if (role == ROLE_NONE)
         return call_refuse(call, 403, REASON_CALLER_NOT_ALLOWED,
-                           "%s is in neither control.admins nor control.readers", call->caller.name);
+                           "%s is in neither control.admins nor control.readers",
+                           call->caller.name);
     return role == ROLE_ADMIN || slice_equal(call->head.method, S("GET")) ||
            call_refuse(call, 403, REASON_CALLER_NOT_ALLOWED, "%s may only read", call->caller.name);
 }
@@ -190,7 +192,8 @@ static void on_head(struct stream *stream, struct head *head)
     }
 
     const struct field *expect = fields_find(&head->fields, S("expect"));
-    bool awaits_leave = head->has_body && expect && list_has_token(expect->value, S("100-continue"));
+    bool awaits_leave =
+        head->has_body && expect && list_has_token(expect->value, S("100-continue"));
     if (head->has_length && head->length > BODY_SIZE_MAX && awaits_leave) {
         refuse_size(call, S(""));
         return;

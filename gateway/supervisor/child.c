@@ -95,7 +95,8 @@ static bool on_want_leaf(void *owner, struct cursor *body)
 {
     struct child_link *link = owner;
     uint64_t ticket = cursor_number(body, 8);
-    struct sandbox *sandbox = registry_find_mark(&link->supervisor->registry, cursor_number(body, 4));
+    struct sandbox *sandbox =
+        registry_find_mark(&link->supervisor->registry, cursor_number(body, 4));
     struct slice name = cursor_blob(body, 1);
     if (!sandbox)
         return false;

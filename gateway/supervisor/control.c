@@ -113,8 +113,10 @@ static void end_handshake(struct api_client *client)
 
 static void turn_away(struct api_client *client)
 {
+    /* Lingering lets the alert be heard, but must not use up the places. */
+    bool has_room = client->supervisor->control.remote_clients.count < CLIENTS_MAX / 2;
     end_handshake(client);
-    conn_close(client->conn, CONN_CLOSE);
+    conn_close(client->conn, has_room ? CONN_LINGER : CONN_RESET);
     free(client);
 }
 
@@ -201,7 +203,8 @@ bool control_open(struct supervisor *supervisor, struct error *error)
         return false;
 
     int fd = socket_listen_unix(config->control_socket);
-    if (fd < 0 || !listener_open(&control->local, &supervisor->loop, fd, on_local_client, supervisor))
+    if (fd < 0 ||
+        !listener_open(&control->local, &supervisor->loop, fd, on_local_client, supervisor))
         return FAIL_ERRNO(error, "cannot listen on %s", config->control_socket);
     if (!control->keys.tls)
         return true;

@@ -103,8 +103,7 @@ bool inputs_load(struct inputs *inputs, const struct config *config, struct erro
 {
     struct settings *settings = &inputs->settings;
     size_t skipped = 0;
-    if (
-        !load_resolvers(settings, config, error) ||
+    if (!load_resolvers(settings, config, error) ||
         !inputs_load_roots(config, &inputs->roots, &skipped, error) || !privileges_check(error) ||
         !privileges_choose_relay_user(config->relay_user, &inputs->relay_uid, &inputs->relay_gid,
                                       error))

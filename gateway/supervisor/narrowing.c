@@ -21,9 +21,10 @@ static bool narrow(struct supervisor *supervisor, struct sandbox *sandbox, const
     const struct config *config = supervisor->config;
     const struct policy *policy = sandbox->standing->policy;
     struct objection objection = {0};
-    struct standing *narrowed = can_narrow_to(policy, target)
-                                    ? standing_narrowed(config, sandbox->standing, target, &objection)
-                                    : NULL;
+    struct standing *narrowed =
+        can_narrow_to(policy, target)
+            ? standing_narrowed(config, sandbox->standing, target, &objection)
+            : NULL;
     json_decref(objection.diff);
 
     bool ok = ((narrowed && !slice_equal(narrowed->policy->key, policy->key)) ||

@@ -219,7 +219,8 @@ bool registry_save_notes(struct supervisor *supervisor, struct sandbox *sandbox,
 {
     struct notes notes = {sandbox->notes.context,
                           registry_usage(&supervisor->registry, sandbox)->bytes_up};
-    if (!saved_write_notes(supervisor->config->state_dir, sandbox->standing->spec.id, &notes, error))
+    if (!saved_write_notes(supervisor->config->state_dir, sandbox->standing->spec.id, &notes,
+                           error))
         return false;
     sandbox->notes = notes;
     return true;

@@ -76,7 +76,8 @@ struct draft {
 
 static bool check_secrets(struct draft *draft, struct error *error)
 {
-    const struct secret_source *secret = roster_missing_secret(&draft->roster, &draft->vault, error);
+    const struct secret_source *secret =
+        roster_missing_secret(&draft->roster, &draft->vault, error);
     if (!secret)
         return true;
     report("%s", error->text);

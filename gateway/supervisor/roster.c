@@ -31,8 +31,9 @@ static bool add_entry_of_file(struct roster *roster, const struct sandbox_spec *
     struct saved saved;
     if (!saved_read(roster->config->state_dir, spec->id, &saved, error))
         return false;
-    bool ok = !saved.definition ||
-              FAIL(error, "the API made a sandbox %s; remove that first, or choose another id", spec->id);
+    bool ok =
+        !saved.definition ||
+        FAIL(error, "the API made a sandbox %s; remove that first, or choose another id", spec->id);
     if (ok)
         add(roster, standing_of_entry(roster->config, spec, saved.narrowed_to), 0);
     json_decref(saved.json);

@@ -49,9 +49,9 @@ static bool write_json(const char *state_dir, const char *id, const char *name, 
     char *text = json_dumps(json, JSON_COMPACT);
     if (!text)
         abort(); /* out of memory; see alloc.h */
-    bool ok = (is_lazy ? file_replace_lazily : file_replace)(
-        store_path(&arena, state_dir, id, name), slice_of(arena_printf(&arena, "%s\n", text)), 0600,
-        error);
+    bool ok = (is_lazy ? file_replace_lazily
+                       : file_replace)(store_path(&arena, state_dir, id, name),
+                                       slice_of(arena_printf(&arena, "%s\n", text)), 0600, error);
     free(text);
     json_decref(json);
     arena_free(&arena);
@@ -81,9 +81,9 @@ bool saved_read(const char *state_dir, const char *id, struct saved *saved, stru
 bool saved_write(const char *state_dir, const struct standing *standing, uint64_t expires_ms,
                  struct error *error)
 {
-    json_t *json = json_pack("{s:i, s:O*, s:s*, s:I}", "v", FORMAT_VERSION, "definition",
-                             standing->definition, "narrowed_to", standing->narrowed_to,
-                             "expires_ms", (json_int_t)expires_ms);
+    json_t *json =
+        json_pack("{s:i, s:O*, s:s*, s:I}", "v", FORMAT_VERSION, "definition", standing->definition,
+                  "narrowed_to", standing->narrowed_to, "expires_ms", (json_int_t)expires_ms);
     return write_json(state_dir, standing->spec.id, "sandbox.json", json, false, error);
 }
 
@@ -119,8 +119,9 @@ struct standing *saved_standing(const struct config *config, const char *id, str
     struct objection objection = {0};
     if (spec)
         standing = standing_of_entry(config, spec, saved.narrowed_to);
-    else if (saved.definition && !(standing = standing_of_definition(
-                                       config, id, saved.definition, saved.narrowed_to, &objection)))
+    else if (saved.definition &&
+             !(standing = standing_of_definition(config, id, saved.definition, saved.narrowed_to,
+                                                 &objection)))
         standing =
             standing_suspended(id, saved.definition, saved.narrowed_to, objection.error.text);
     json_decref(objection.diff);
@@ -148,8 +149,8 @@ void saved_read_notes(const char *state_dir, const char *id, struct notes *notes
     struct objection objection = {0};
     json_t *json = NULL;
     if (!read_json(store_path(&arena, state_dir, id, "notes.json"), &json, &objection.error) ||
-        (json && !definition_read_context(json_object_get(json, "context"), &notes->context,
-                                          &objection))) {
+        (json &&
+         !definition_read_context(json_object_get(json, "context"), &notes->context, &objection))) {
         report("sandbox %s loses its context and its count of bytes: %s", id, objection.error.text);
         buffer_free(&notes->context);
     }

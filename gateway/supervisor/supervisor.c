@@ -154,7 +154,8 @@ void supervisor_on_child_gone(struct supervisor *supervisor)
 
 static const struct sandbox_spec *find_sandbox(void *owner, uint64_t mark)
 {
-    const struct sandbox *sandbox = registry_find_mark(&((struct supervisor *)owner)->registry, mark);
+    const struct sandbox *sandbox =
+        registry_find_mark(&((struct supervisor *)owner)->registry, mark);
     return sandbox ? &sandbox->standing->spec : NULL;
 }
 
@@ -239,7 +240,8 @@ static void watch_signals(struct supervisor *supervisor)
 
 bool supervisor_run(const struct config *config, struct error *error)
 {
-    struct supervisor supervisor = {.config = config, .lock_fd = -1, .hangup.run = reload_on_hangup, .error = error};
+    struct supervisor supervisor = {
+        .config = config, .lock_fd = -1, .hangup.run = reload_on_hangup, .error = error};
     if (!loop_init(&supervisor.loop, error))
         return false;
     list_init(&supervisor.jobs.waiting);

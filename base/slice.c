@@ -38,7 +38,8 @@ bool slice_is_word(struct slice s, const char *others)
 
 struct slice slice_split(struct slice *rest, char separator)
 {
-    struct slice before = slice_first(*rest, slice_find(*rest, (char[]){separator, '\0'}));
+    const char *found = rest->len ? memchr(rest->data, separator, rest->len) : NULL;
+    struct slice before = found ? slice_first(*rest, (size_t)(found - rest->data)) : *rest;
     *rest = slice_skip(*rest, size_min(before.len + 1, rest->len));
     return before;
 }

@@ -6,6 +6,7 @@ import pytest
 
 from lab import process
 from lab.git_server import GitServer, basic_authorization
+from lab.network import Seat
 
 REPO = {"preset": "github-repo", "repo": "acme/app", "secret": "git"}
 NPM = {"preset": "npm", "host": "npm.example.com"}
@@ -374,3 +375,28 @@ def test_mistakes_name_their_line(gateway):
         assert result.returncode == 2, entry
         assert "postern.cfg:5: " in result.stderr, entry
         assert cause in result.stderr, entry
+
+
+def test_an_inline_policy_uses_presets_within_the_files_bounds(gateway, plug_in, origin):
+    tenant = plug_in("box", Seat.number(2))
+    gateway.config["secrets"]["llm"]["hosts"] = ["api.anthropic.com"]
+    gateway.start()
+    anthropic = {"preset": "anthropic", "secret": "llm"}
+
+    for entry in (
+        "antropic",
+        "openai",
+        {**anthropic, "preset": "openai"},
+        {**NPM, "host": "*.a.b"},
+    ):
+        problem = gateway.put_sandbox("box", tenant.seat, {"use": [anthropic, entry]}).problem(400)
+        assert problem["field"].startswith("policy.use[1]"), entry
+    gateway.put_sandbox("box", tenant.seat, {"use": [anthropic, {**REPO, "secret": False}]}).expect(
+        201
+    )
+    gateway.restart()
+
+    assert tenant.get("https://api.anthropic.com/v1/models").status == 200
+    assert origin.requests[-1].headers.values("x-api-key") == [gateway.secrets["llm"]]
+    assert tenant.get(f"{API}/repos/acme/app").status == 200
+    assert tenant.get(f"{API}/user").refusal() == (403, "path_not_allowed")

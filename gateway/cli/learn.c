@@ -5,6 +5,7 @@
 #include "cli/cli.h"
 #include "learn/draft.h"
 #include "learn/render.h"
+#include "supervisor/saved.h"
 
 enum {
     NAME_LEN_MAX = 64
@@ -45,8 +46,8 @@ static bool read_log(struct study *study, const char *path, struct error *error)
     reader_free(&reader);
 
     if (!is_whole)
-        notes_add(&study->history.notes, "Some of the log is gone, and what it held is missing",
-                  NULL);
+        comments_add(&study->history.warnings,
+                     "Some of the log is gone, and what it held is missing", NULL);
     history_end(&study->history);
     return result != READ_FAILED;
 }
@@ -62,11 +63,11 @@ static const char *draft_name(struct slice id, struct arena *arena)
     return arena_copy(arena, slice_of(name)).data;
 }
 
-static void print_notes(FILE *out, const struct notes *notes)
+static void print_comments(FILE *out, const struct comments *comments)
 {
-    for (size_t i = 0; i < notes->count; i++)
-        fprintf(out, "# %s\n", notes->items[i].data);
-    if (notes->omitted)
+    for (size_t i = 0; i < comments->count; i++)
+        fprintf(out, "# %s\n", comments->items[i].data);
+    if (comments->omitted)
         fputs("# There are more of these; \"postern log\" shows them.\n", out);
 }
 
@@ -78,7 +79,7 @@ static bool print_draft(const struct invocation *call, const struct policy *draf
         return false;
     if (call->wants_json) {
         cli_print_json(json);
-        print_notes(stderr, &history->notes);
+        print_comments(stderr, &history->warnings);
         return true;
     }
 
@@ -86,34 +87,41 @@ static bool print_draft(const struct invocation *call, const struct policy *draf
     render_text(draft->name.data, json, &text);
     printf("# Drafted from %zu audit records. Review it, then add it to \"policies\".\n",
            history->record_count);
-    print_notes(stdout, &history->notes);
+    print_comments(stdout, &history->warnings);
     fputs(buffer_string(&text), stdout);
-    print_notes(stdout, &history->remarks);
+    print_comments(stdout, &history->remarks);
     buffer_free(&text);
     json_decref(json);
     return true;
 }
 
-static enum exit_status draft_from(const struct invocation *call, struct study *study,
-                                   struct error *error)
+/* `standing` is NULL for a sandbox that is gone, which has left its policy's name in the log. */
+static bool draft_from(const struct invocation *call, struct study *study,
+                       const struct standing *standing, struct error *error)
 {
-    const struct config *config = call->config;
-    const struct sandbox_spec *sandbox = config_find_sandbox(config, study->id.data, error);
-    if (study->history.record_count == 0 && !sandbox)
-        return EXIT_ERROR;
-    if (study->history.record_count == 0) {
-        report("%s has no record of sandbox %s", config->audit_file, sandbox->id);
-        return EXIT_NO;
-    }
-
-    /* A sandbox that is gone has left its policy's name in the log. */
+    struct history *history = &study->history;
     const struct policy *present =
-        sandbox ? sandbox->policy : config_find_policy(config, study->history.policy_name);
-    const char *name = draft_name(study->id, &study->history.arena);
-    struct policy *draft = draft_policy(&study->history, config, present, slice_of(name), error);
-    bool ok = draft && print_draft(call, draft, &study->history, error);
+        standing ? standing->spec.policy : config_find_policy(call->config, history->policy_name);
+    const char *name = draft_name(study->id, &history->arena);
+    struct policy *draft = draft_policy(history, call->config, present, slice_of(name), error);
+    bool ok = draft && print_draft(call, draft, history, error);
     policy_free(draft);
-    return ok ? EXIT_YES : EXIT_ERROR;
+    return ok;
+}
+
+static enum exit_status answer(const struct invocation *call, struct study *study,
+                               struct error *error)
+{
+    struct standing *standing = saved_standing(call->config, study->id.data, error);
+    enum exit_status status = EXIT_ERROR;
+    if (study->history.record_count) {
+        status = draft_from(call, study, standing, error) ? EXIT_YES : EXIT_ERROR;
+    } else if (standing) {
+        report("%s has no record of sandbox %s", call->config->audit_file, study->id.data);
+        status = EXIT_NO;
+    }
+    standing_free(standing);
+    return status;
 }
 
 static enum exit_status run_learn(const struct invocation *call, struct error *error)
@@ -124,7 +132,7 @@ static enum exit_status run_learn(const struct invocation *call, struct error *e
         return EXIT_MISUSE;
     }
     enum exit_status status = read_log(&study, call->config->audit_file, error)
-                                  ? draft_from(call, &study, error)
+                                  ? answer(call, &study, error)
                                   : EXIT_ERROR;
     history_free(&study.history);
     return status;

@@ -103,7 +103,7 @@ static bool take_sample(struct draft *draft, struct need *need)
                        : need->sample.is_cut ? "Review, since the log has only the path's start"
                                              : NULL;
     if (note)
-        notes_add(&draft->history->notes, note, &need->request);
+        comments_add(&draft->history->warnings, note, &need->request);
     return fit != FIT_NONE;
 }
 
@@ -117,7 +117,8 @@ static bool find_need(struct draft *draft, const struct use *use, struct need *n
     struct verdict verdict = request->is_opaque ? judge_destination(&draft->present, to)
                                                 : judge_request(&draft->present, request);
     if (verdict.fault.reason == REASON_DENIED_BY_RULE) {
-        notes_add(&draft->history->notes, "Left out, since a deny rule now covers it", request);
+        comments_add(&draft->history->warnings, "Left out, since a deny rule now covers it",
+                     request);
         return false;
     }
 
@@ -206,18 +207,18 @@ static void meet_requests(struct draft *draft, const struct need *needs, size_t 
 /* `before` is the need that sorts just before, or NULL. */
 static void meet_connection(struct draft *draft, const struct need *need, const struct need *before)
 {
-    struct notes *notes = &draft->history->notes;
+    struct comments *comments = &draft->history->warnings;
     const struct destination *to = &need->request.destination;
     bool is_shared = before && slice_equal(before->rule.host.name, to->host) &&
                      before->rule.host.port == to->port;
 
     if (to->scheme == SCHEME_TCP && (is_shared || judge_bypassed_rule(&draft->present, to))) {
-        notes_add(notes, "Left out, since it would bypass the HTTP rules", &need->request);
+        comments_add(comments, "Left out, since it would bypass the HTTP rules", &need->request);
     } else if (to->scheme == SCHEME_TCP) {
         draft_add_rule(draft, need->rule);
     } else if (!is_shared || before->rule.host.scheme != SCHEME_HTTPS) {
-        notes_add(notes, "Review, since TLS was not opened and its requests are unknown",
-                  &need->request);
+        comments_add(comments, "Review, since TLS was not opened and its requests are unknown",
+                     &need->request);
         if (!inherit_rules_for(draft, to))
             draft_add_rule(draft, need->rule);
     }
@@ -249,8 +250,9 @@ struct policy *draft_policy(struct history *history, const struct config *config
     if (present)
         draft.present = *present;
     else
-        notes_add(&history->notes,
-                  "The sandbox's policy is not known, so denies and credentials are missing", NULL);
+        comments_add(&history->warnings,
+                     "The sandbox's policy is not known, so denies and credentials are missing",
+                     NULL);
     draft.present.mode = MODE_ENFORCE;
     draft.used_bindings = ARENA_NEW(&draft.arena, bool, draft.present.binding_count);
     allow_uses(&draft);
@@ -264,8 +266,8 @@ struct policy *draft_policy(struct history *history, const struct config *config
     if (!policy)
         error_add_context(error, "the draft is not a valid policy");
     else if (!diff_check_narrowing((struct stance){config, policy}, &(unsigned){0}, &ignored))
-        notes_add(&history->notes, "Tighten the narrow_to target first: it is wider than this",
-                  NULL);
+        comments_add(&history->warnings,
+                     "Tighten the narrow_to target first: it is wider than this", NULL);
 
     buffer_free(&text);
     free(draft.result.rules);

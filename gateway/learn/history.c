@@ -26,7 +26,7 @@ static void write_request(struct buffer *out, const struct request *request)
         buffer_add(out, S("..."));
 }
 
-void notes_add(struct notes *notes, const char *what, const struct request *request)
+void comments_add(struct comments *comments, const char *what, const struct request *request)
 {
     struct buffer subject = {0};
     struct buffer note = {0};
@@ -37,12 +37,12 @@ void notes_add(struct notes *notes, const char *what, const struct request *requ
         encode_json_string(&note, buffer_view(&subject));
     }
 
-    bool is_new = !map_get(&notes->seen, buffer_view(&note));
-    if (is_new && notes->count < NOTES_MAX) {
-        map_put(&notes->seen, buffer_view(&note), notes);
-        notes->items[notes->count++] = arena_copy(&notes->arena, buffer_view(&note));
+    bool is_new = !map_get(&comments->seen, buffer_view(&note));
+    if (is_new && comments->count < COMMENTS_MAX) {
+        map_put(&comments->seen, buffer_view(&note), comments);
+        comments->items[comments->count++] = arena_copy(&comments->arena, buffer_view(&note));
     } else if (is_new) {
-        notes->omitted++;
+        comments->omitted++;
     }
     buffer_free(&subject);
     buffer_free(&note);
@@ -103,7 +103,8 @@ static bool has_room(struct history *history, size_t size)
 {
     history->size += 2 * size + sizeof(struct use);
     if (history->size > HISTORY_SIZE_MAX)
-        notes_add(&history->notes, "Left out: the later requests, since there are too many", NULL);
+        comments_add(&history->warnings, "Left out: the later requests, since there are too many",
+                     NULL);
     return history->size <= HISTORY_SIZE_MAX;
 }
 
@@ -140,7 +141,7 @@ static void note_refusal(struct history *history, const json_t *record, struct s
         snprintf(what, sizeof what, "%s (%s)",
                  says(record, "decision", "deny") ? "Refused" : "Failed",
                  reason_info(reason)->code);
-        notes_add(&history->remarks, what, &(struct request){.destination.host = host});
+        comments_add(&history->remarks, what, &(struct request){.destination.host = host});
     }
 }
 
@@ -150,7 +151,7 @@ void history_add(struct history *history, const json_t *record)
     struct hostname name;
     struct slice policy = text_of(record, "policy");
     history->record_count++;
-    if (policy.len && !slice_equal(policy, history->policy_name))
+    if (policy.len && !says(record, "event", "admin") && !slice_equal(policy, history->policy_name))
         history->policy_name = arena_copy(&history->arena, policy);
     if (!read_request(&request, &name, record))
         return;
@@ -172,7 +173,7 @@ void history_add(struct history *history, const json_t *record)
     } else if (has_passed && can_be_listed(&request)) {
         add_use(history, &request, upstream);
     } else if (has_passed) {
-        notes_add(&history->notes, "Left out, since no rule can name it", &request);
+        comments_add(&history->warnings, "Left out, since no rule can name it", &request);
     }
 }
 
@@ -182,20 +183,20 @@ void history_end(struct history *history)
         map_remove(&history->lookups, use->request.destination.host);
     map_each(entry, &history->lookups) {
         struct request lookup = {.destination.host = slice_make(entry->key, entry->key_len)};
-        notes_add(&history->remarks, "Looked up, and never reached", &lookup);
+        comments_add(&history->remarks, "Looked up, and never reached", &lookup);
     }
 }
 
-static void notes_free(struct notes *notes)
+static void comments_free(struct comments *comments)
 {
-    map_free(&notes->seen, NULL);
-    arena_free(&notes->arena);
+    map_free(&comments->seen, NULL);
+    arena_free(&comments->arena);
 }
 
 void history_free(struct history *history)
 {
-    notes_free(&history->notes);
-    notes_free(&history->remarks);
+    comments_free(&history->warnings);
+    comments_free(&history->remarks);
     map_free(&history->uses_by_key, NULL);
     map_free(&history->lookups, NULL);
     arena_free(&history->arena);

@@ -7,19 +7,19 @@
 
 enum {
     LOGGED_PATH_MAX = 2048, /* a path of this length may have been longer */
-    NOTES_MAX = 200,
+    COMMENTS_MAX = 200,
 };
 
 /* Sentences for whoever reviews the draft, in printable ASCII, each once. */
-struct notes {
-    struct slice items[NOTES_MAX];
+struct comments {
+    struct slice items[COMMENTS_MAX];
     size_t count, omitted;
     struct map seen;
     struct arena arena;
 };
 
 /* Adds "what: METHOD URL", or as much of that as `request` has, unless that is NULL. */
-void notes_add(struct notes *notes, const char *what, const struct request *request);
+void comments_add(struct comments *comments, const char *what, const struct request *request);
 
 /* A request, a raw connection or an unopened TLS connection that was allowed. */
 struct use {
@@ -34,8 +34,8 @@ struct history {
     size_t record_count;
     struct use *uses, *last_use;
     struct slice policy_name; /* in the last record that has one */
-    struct notes notes;       /* on what was allowed */
-    struct notes remarks;     /* on what was not */
+    struct comments warnings; /* on what was allowed */
+    struct comments remarks;  /* on what was not */
 
     struct map uses_by_key, lookups;
     size_t size;

@@ -70,11 +70,11 @@ static void allow_targets(struct draft *draft)
         if (!target || map_get(&done, name))
             continue;
         map_put(&done, name, draft);
-        notes_add(&draft->history->notes,
-                  arena_printf(&draft->arena,
-                               "Includes the grants of %s, so that it can narrow to it",
-                               target->name.data),
-                  NULL);
+        comments_add(&draft->history->warnings,
+                     arena_printf(&draft->arena,
+                                  "Includes the grants of %s, so that it can narrow to it",
+                                  target->name.data),
+                     NULL);
         use_bindings_of(draft, target);
         for (size_t j = 0; j < target->rule_count; j++) {
             struct rule rule = target->rules[j];

@@ -58,7 +58,7 @@ static void learn(struct lesson *lesson, const char *policies)
     CHECK(draft, "%s", error.text);
     json_t *json = render_json(draft, &error);
     render_text("draft", json, &lesson->text);
-    const struct notes *all[] = {&lesson->history.notes, &lesson->history.remarks};
+    const struct comments *all[] = {&lesson->history.warnings, &lesson->history.remarks};
     for (size_t i = 0; i < COUNT_OF(all); i++)
         for (size_t j = 0; j < all[i]->count; j++)
             buffer_printf(&lesson->text, "# %s\n", all[i]->items[j].data);

@@ -1,10 +1,12 @@
 """`postern learn` drafts a policy under which the same work succeeds, and little else."""
 
 import re
+from unittest.mock import ANY
 
 import pytest
 
-from lab import libconfig
+from lab import libconfig, pki
+from lab.network import Seat
 
 API = "https://api.example.com"
 
@@ -77,3 +79,36 @@ def test_sandbox_may_be_idle_gone_or_unknown(gateway, guest):
     assert gateway.report("learn", "dev1")["strip"] == ["x-trace"]
     assert gateway.command("learn", "dev2").returncode == 1
     assert gateway.command("learn", "dev3").returncode == 2
+
+
+@pytest.mark.usefixtures("origin")
+def test_learn_mode_to_an_enforced_draft_through_the_api(gateway, plug_in, audit):
+    binding = {"host": "api.example.com", "secret": "llm"}
+    gateway.config["secrets"]["llm"]["hosts"] = ["api.example.com"]
+    gateway.start()
+    seat = Seat.number(0)
+    learning = {"mode": "learn", "allow": ["api.example.com"], "credentials": [binding]}
+    gateway.put_sandbox("1.job", seat, learning).expect(201)
+    guest = plug_in("1.job", seat)
+    work = [f"{API}/v1/models", "https://other.example.com/a", "http://mirror.example.com/b"]
+    assert [guest.get(url).status for url in work] == [200] * 3
+    audit.wait_for_total(3, event="request")
+    assert gateway.command("log", "--waived").stdout.count(" GET ") == 2
+
+    policy = gateway.report("learn", "1.job")
+
+    assert policy["credentials"] == [binding]
+    assert gateway.put_sandbox("1.job", seat, policy).expect(200).json["mode"] == "enforce"
+    assert [guest.get(url).status for url in work] == [200] * 3
+    assert [guest.get(url + "x").status for url in work] == [403] * 3
+
+
+@pytest.mark.usefixtures("origin")
+def test_observe_mode_gives_the_hosts(gateway, guest, audit, root):
+    gateway.start(mode="observe")
+    gateway.write_file("dev1-trust.pem", pki.pem(root.certificate))
+
+    assert guest.get(API + "/unseen").status == 200
+    audit.wait_for(event="tls", open=ANY)
+
+    assert gateway.report("learn", "dev1") == {"allow": ["api.example.com"]}

@@ -112,6 +112,11 @@ def test_reader_that_is_overtaken_is_cut_off_and_frees_the_disk(gateway, audit, 
     gateway.reload().expect(200)
     audit.wait_for(action="audit_pruned")
 
+    def holds_deleted_log():
+        files = process.run("ls", "-l", f"/proc/{gateway.daemon.pid}/fd", check=False).stdout
+        return f"audit.jsonl.{1:020}" in files
+
+    process.wait_until(lambda: not holds_deleted_log(), "the segment to be let go")
     with pytest.raises((EOFError, ConnectionError)):
         records.extend(events)
     assert is_unbroken(records, 1)

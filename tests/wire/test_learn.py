@@ -112,3 +112,19 @@ def test_observe_mode_gives_the_hosts(gateway, guest, audit, root):
     audit.wait_for(event="tls", open=ANY)
 
     assert gateway.report("learn", "dev1") == {"allow": ["api.example.com"]}
+
+
+@pytest.mark.usefixtures("origin")
+def test_websocket_and_scheme_come_from_the_record(gateway, guest, audit):
+    offer = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+    gateway.start(mode="learn")
+
+    guest.get(API + "/live", headers={**offer, "Sec-WebSocket-Key": "dGhlIHNhbXBsZSBub25jZQ=="})
+    guest.get(API + "/page")
+    audit.wait_for_total(2, event="request", scheme="https")
+
+    rules = gateway.report("learn", "dev1")["allow"]
+    assert {rule["paths"][0]: rule.get("websocket") for rule in rules} == {
+        "/live": True,
+        "/page": None,
+    }

@@ -4,7 +4,7 @@ postern_module(rules
           policy_write.c reason.c setting.c setting_host.c setting_json.c slots.c standing.c
           syntax.c url.c
           diff.c diff_compare.c diff_config.c diff_example.c diff_grants.c diff_hosts.c
-          diff_paths.c diff_requests.c diff_sets.c diff_site.c
+          diff_paths.c diff_requests.c diff_sets.c diff_shortcut.c diff_site.c
           lint_limits.c lint_wildcard.c preset.c preset_arguments.c preset_expand.c preset_merge.c
   USES base PkgConfig::jansson
   HIDES PkgConfig::libconfig PkgConfig::libpsl wolfssl)

@@ -55,7 +55,8 @@ void diff_free(struct diff *diff)
 static void list_gains(struct diff *diff, const char *subject, struct stance from, struct stance to,
                        bool is_reversed)
 {
-    struct inquiry inquiry = {.budget = {BUDGET_STEPS}, .is_reversed = is_reversed};
+    /* No decision rests on the narrowings, so they get less of the work. */
+    struct inquiry inquiry = {{is_reversed ? BUDGET_STEPS / 4 : BUDGET_STEPS}, is_reversed};
     struct comparison c = {&inquiry, from, to, .wants_all = true};
     comparison_run(&c);
 

@@ -58,9 +58,11 @@ void comparison_note(struct comparison *c, const char *kind, const struct exampl
     char summary[SUMMARY_MAX + sizeof "..."];
     va_list args;
     va_start(args, format);
-    if (vsnprintf(summary, SUMMARY_MAX + 1, format, args) > SUMMARY_MAX)
-        strcpy(summary + SUMMARY_MAX, "...");
+    size_t len = (size_t)vsnprintf(summary, SUMMARY_MAX + 1, format, args);
     va_end(args);
+    if (len > SUMMARY_MAX)
+        strcpy(summary + SUMMARY_MAX, "...");
+    comparison_spend(c, len);
 
     struct finding *finding = find_or_add(c, kind, summary);
     if (!finding || !example)

@@ -3,6 +3,7 @@
 #include "rules/diff_site.h"
 
 enum {
+    EXAMPLE_METHOD_MAX = 64,
     EXAMPLE_PATH_MAX = 2048,
     STEPS_PER_TRIAL = 300,
     USUAL_READINGS = 16
@@ -33,10 +34,6 @@ static void write_example(struct site *site, struct trial *trial)
 {
     struct request *request = &trial->request;
     request->path = arena_copy(&site->scratch, request->path);
-    trial->example = (struct example){0};
-    if (slice_equal(request->path, S("*")))
-        return; /* no URL says that */
-
     const char *origin = site_name(site, NULL);
     trial->example.method = site->manner.method.data;
     trial->example.url =
@@ -77,7 +74,7 @@ static bool try_spellings(struct site *site, size_t index, bool plainly, struct 
 
     bool is_found = false;
     bool fits = comparison_spend(site->comparison, member.len) && member.len <= EXAMPLE_PATH_MAX &&
-                site->to.host.len <= HOSTNAME_MAX;
+                site->manner.method.len <= EXAMPLE_METHOD_MAX && site->to.host.len <= HOSTNAME_MAX;
     if (fits && plainly) {
         spell(&path, member, SIZE_MAX, S(""));
         is_found = try_path(site, buffer_view(&path), claim, trial);
@@ -98,11 +95,11 @@ bool site_try_class(struct site *site, size_t index, struct claim claim, struct 
     return try_spellings(site, index, true, claim, trial);
 }
 
-static bool try_each(struct site *site, struct path_set set, size_t from, size_t end, bool plainly,
-                     struct claim claim, struct trial *trial)
+static bool try_each(struct site *site, struct path_set set, bool plainly, struct claim claim,
+                     struct trial *trial)
 {
-    for (size_t i = path_set_next(set, from); i < end && !comparison_is_over(site->comparison);
-         i = path_set_next(set, i + 1))
+    for (size_t i = path_set_next(set, CLASS_FIRST_PATH);
+         i != NO_CLASS && !comparison_is_over(site->comparison); i = path_set_next(set, i + 1))
         if (try_spellings(site, i, plainly, claim, trial))
             return true;
     return false;
@@ -110,7 +107,8 @@ static bool try_each(struct site *site, struct path_set set, size_t from, size_t
 
 bool site_try_set(struct site *site, struct path_set set, struct claim claim, struct trial *trial)
 {
-    return try_each(site, set, CLASS_FIRST_PATH, NO_CLASS, true, claim, trial) ||
-           try_each(site, set, 0, CLASS_FIRST_PATH, true, claim, trial) ||
-           try_each(site, set, CLASS_FIRST_PATH, NO_CLASS, false, claim, trial);
+    return try_each(site, set, true, claim, trial) ||
+           (path_set_has(set, CLASS_UNBOUNDED) &&
+            site_try_class(site, CLASS_UNBOUNDED, claim, trial)) ||
+           try_each(site, set, false, claim, trial);
 }

@@ -15,7 +15,7 @@ struct covers {
 static struct covers no_covers(struct site *site)
 {
     size_t room = site->old.clause_count + site->new.clause_count;
-    comparison_spend(site->comparison, room * sizeof(struct path_set));
+    comparison_spend(site->comparison, room * sizeof(struct path_set) * STEPS_PER_SCRATCH_BYTE);
     return (struct covers){ARENA_NEW(&site->scratch, struct path_set, room)};
 }
 
@@ -77,18 +77,12 @@ static bool escapes(struct site *site, struct path_set set, struct covers covers
     return true;
 }
 
-bool bindings_send_alike(const struct binding *a, const struct binding *b)
-{
-    return a->kind == b->kind && slice_equal(a->secret, b->secret) &&
-           slice_equal(a->prefix, b->prefix) &&
-           (a->kind == SLOT_QUERY ? slice_equal : slice_equal_nocase)(a->slot, b->slot);
-}
-
 static bool is_newly_sent(const struct site *site, const struct trial *trial, const void *binding)
 {
-    (void)site;
+    const struct binding *old = trial->old.binding;
     return trial->new.binding == binding &&
-           !(trial->old.binding && bindings_send_alike(trial->old.binding, binding));
+           !(old && bindings_send_alike(site->comparison, old, binding)) &&
+           !comparison_is_over(site->comparison);
 }
 
 static const char *describe_slot(struct site *site, const struct binding *binding)
@@ -98,7 +92,7 @@ static const char *describe_slot(struct site *site, const struct binding *bindin
     if (binding->kind == SLOT_BASIC)
         return arena_printf(&site->scratch, "the password of %.*s",
                             SLICE_ARG(slice_first(binding->prefix, 99)));
-    return arena_printf(&site->scratch, "\"%.99s: %.*s...\"", binding->slot.data,
+    return arena_printf(&site->scratch, "the header %.99s: %.*s...", binding->slot.data,
                         SLICE_ARG(slice_first(binding->prefix, 99)));
 }
 
@@ -109,7 +103,7 @@ static void compare_binding(struct site *site, const struct clause *clause)
     struct covers covers = no_covers(site);
     for (size_t i = 0; i < site->old.clause_count && !comparison_is_over(c); i++) {
         const struct clause *old = &site->old.clauses[i];
-        if (old->binding && bindings_send_alike(old->binding, binding))
+        if (old->binding && bindings_send_alike(c, old->binding, binding))
             covers.items[covers.count++] =
                 site_both(site, site->old.allowed, site_reach(site, &site->old, old));
     }
@@ -260,7 +254,7 @@ static const struct network *network_with(struct site *site, const struct clause
                                           const struct address *address)
 {
     struct networks networks = clause->rule ? clause->rule->networks : (struct networks){0};
-    for (size_t i = 0; comparison_spend(site->comparison, 4) && i < networks.count; i++)
+    for (size_t i = 0; comparison_spend(site->comparison, 6) && i < networks.count; i++)
         if (network_contains(&networks.items[i], address))
             return &networks.items[i];
     return NULL;
@@ -279,7 +273,7 @@ static void compare_address(struct site *site, const struct address *address)
         const struct clause *clause = &site->new.clauses[i];
         const struct network *network = network_with(site, clause, address);
         const struct example *example;
-        if (network &&
+        if (network && !comparison_is_over(c) &&
             escapes(site, site_both(site, site->new.allowed, site_reach(site, &site->new, clause)),
                     covers, (struct claim){is_newly_granted, address}, &example))
             comparison_note(c, "network", example, "%slets requests to %s reach addresses in %s",
@@ -301,6 +295,7 @@ static void compare_networks(struct site *site)
     add_edges(&site->new, &edges);
     if (buffer_len(&edges))
         add_edges(&site->old, &edges);
+    comparison_spend(site->comparison, buffer_len(&edges));
 
     const struct address *addresses = (const void *)edges.data;
     size_t count = buffer_len(&edges) / sizeof *addresses;

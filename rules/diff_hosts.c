@@ -8,86 +8,6 @@ enum {
     SPARE_PORT = 8080
 };
 
-static bool are_words_equal(struct words a, struct words b)
-{
-    for (size_t i = 0; i < a.count && a.count == b.count; i++)
-        if (!slice_equal(a.items[i], b.items[i]))
-            return false;
-    return a.count == b.count;
-}
-
-static bool are_scopes_equal(const struct scope *a, const struct scope *b)
-{
-    for (size_t i = 0; i < a->path_count && a->path_count == b->path_count; i++)
-        if (!slice_equal(a->paths[i].text, b->paths[i].text))
-            return false;
-    return a->path_count == b->path_count && are_words_equal(a->methods, b->methods);
-}
-
-static struct slice bytes_of(struct networks networks)
-{
-    return slice_make(networks.items, networks.count * sizeof *networks.items);
-}
-
-/* For a name that both match. */
-static bool are_rules_equal(const struct rule *a, const struct rule *b)
-{
-    return a->is_deny == b->is_deny && a->host.scheme == b->host.scheme &&
-           a->host.port == b->host.port && a->allows_websocket == b->allows_websocket &&
-           a->keeps_guest_credentials == b->keeps_guest_credentials &&
-           slice_equal(a->narrow_to, b->narrow_to) && are_scopes_equal(&a->scope, &b->scope) &&
-           slice_equal(bytes_of(a->networks), bytes_of(b->networks));
-}
-
-static size_t size_of_scope(const struct scope *scope)
-{
-    return 4 * (1 + scope->methods.count + scope->path_count);
-}
-
-/* The search for each goes on from the last that was found, since most keep their order. */
-static bool has_every_rule(struct comparison *c, const struct host_rules *rules,
-                           const struct host_rules *wanted)
-{
-    for (size_t w = 0, at = 0; w < wanted->count; w++) {
-        const struct rule *rule = wanted->items[w];
-        for (size_t tried = 0;; tried++, at++) {
-            if (tried == rules->count ||
-                !comparison_spend(c, size_of_scope(&rule->scope) + rule->networks.count))
-                return false;
-            if (are_rules_equal(rule, rules->items[at % rules->count]))
-                break;
-        }
-    }
-    return true;
-}
-
-static bool are_bindings_equal(struct comparison *c, const struct binding *a,
-                               const struct binding *b)
-{
-    for (; a && b && comparison_spend(c, size_of_scope(&a->scope)); a = a->next, b = b->next)
-        if (a->host.port != b->host.port || !bindings_send_alike(a, b) ||
-            !are_scopes_equal(&a->scope, &b->scope))
-            return false;
-    return !a && !b;
-}
-
-/* A short cut for the many names that a change does not touch. */
-static bool is_untouched(struct comparison *c, const struct host_rules *old,
-                         const struct host_rules *new)
-{
-    if (c->unstripped.count || c->old.policy->mode != c->new.policy->mode ||
-        !has_every_rule(c, old, new) || !has_every_rule(c, new, old) ||
-        !are_bindings_equal(c, old->bindings, new->bindings))
-        return false;
-
-    for (size_t i = 0; i < old->count; i++) {
-        struct slice target = old->items[i]->narrow_to;
-        if (target.len && comparison_look_ahead(c, target, target))
-            return false;
-    }
-    return true;
-}
-
 /* The result borrows `list`. */
 static struct host_rules gather(struct comparison *c, const struct policy *policy,
                                 struct slice name, struct buffer *list)
@@ -167,7 +87,7 @@ static void visit_name(struct survey *survey, struct slice name)
     survey->name = name;
     survey->old = gather(c, c->old.policy, name, &survey->old_list);
     survey->new = gather(c, c->new.policy, name, &survey->new_list);
-    if (is_untouched(c, &survey->old, &survey->new))
+    if (is_plainly_no_wider(c, &survey->old, &survey->new))
         return;
 
     for (size_t i = 0; i < survey->new.count; i++) {

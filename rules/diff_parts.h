@@ -86,12 +86,16 @@ struct host_rules {
     const struct binding *bindings;
 };
 
+/* If this says no, `new` may still be no wider for the name. */
+bool is_plainly_no_wider(struct comparison *c, const struct host_rules *old,
+                         const struct host_rules *new);
+
 void compare_hosts(struct comparison *c);
 void compare_site(struct comparison *c, const struct destination *to, const struct host_rules *old,
                   const struct host_rules *new);
 
 /* Whether both send one secret in one way. */
-bool bindings_send_alike(const struct binding *a, const struct binding *b);
+bool bindings_send_alike(struct comparison *c, const struct binding *a, const struct binding *b);
 
 /* Appends a `struct address` for each place where one of the networks starts or has just ended.
  * From one such place to the next, all addresses are in the same networks. */

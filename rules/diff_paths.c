@@ -5,7 +5,7 @@
 #define SPACE_SIZE_MAX (32 * MIB)
 
 enum {
-    STEPS_PER_LOOKUP = 8,
+    STEPS_PER_LOOKUP = 16,
     STEPS_PER_ENTRY = 40,
     ENTRY_SIZE = 64 /* roughly what a map spends on one */
 };
@@ -129,6 +129,7 @@ void path_set_add_pattern(struct path_set set, const struct path_space *space,
         size_t count = spell_globs(pattern->forms[f], loosely, globs);
         for (size_t g = 0; g < count; g++) {
             const struct glob *glob = map_get(&space->globs, write_key(&key, globs[g], loosely));
+            budget_spend(space->budget, STEPS_PER_LOOKUP + buffer_len(&key));
             for (const struct match *match = glob->matches; match && budget_spend(space->budget, 1);
                  match = match->next)
                 path_set_put(set, match->index, true);

@@ -95,8 +95,7 @@ static struct path_set blame(struct site *site, const struct trial *trial, size_
     enum reason reason = trial->old.fault.reason;
     if (reason == REASON_DENIED_BY_RULE)
         return blame_deny(site, trial);
-    if (!rule || (!clause && site->new.policy->mode > site->old.policy->mode &&
-                  site->to.scheme != SCHEME_TCP &&reason != REASON_HOST_NOT_ALLOWED))
+    if (!rule || (site->new.is_unread &&reason != REASON_HOST_NOT_ALLOWED))
         return blame_mode(site, trial);
     if (reason == REASON_PATH_NOT_ALLOWED && clause)
         return blame_path(site, trial, index);
@@ -154,22 +153,28 @@ void compare_requests(struct site *site)
 void compare_oddities(struct site *site)
 {
     struct comparison *c = site->comparison;
+    bool hides_method = site->manner.hides_method;
     struct path_set odd = only_new_allows(site);
-    for (size_t i = CLASS_FIRST_PATH; i < site->space.class_count; i++)
-        path_set_put(odd, i, site->manner.hides_method && path_set_has(odd, i));
-    if (path_set_is_empty(odd) || !comparison_spend(c, site->space.class_count))
+    for (size_t i = CLASS_FIRST_PATH; i < site->space.class_count && !hides_method; i++)
+        path_set_put(odd, i, false);
+    for (size_t i = 0; i < CLASS_FIRST_PATH && site->allows_more; i++)
+        path_set_put(odd, i, false); /* dot segments have been noted already */
+    if (!comparison_spend(c, site->space.class_count) || path_set_is_empty(odd))
         return;
 
     struct trial trial;
-    if (!site_try_set(site, odd, newly_allowed, &trial)) {
+    const char *gained = comparison_gained(c);
+    const char *host = site_name(site, NULL);
+    bool is_shown = site_try_set(site, odd, newly_allowed, &trial);
+    site->allows_more |= is_shown;
+    if (is_shown)
+        comparison_note(c, hides_method ? "method" : "path", &trial.example, "%sallows %s on %s",
+                        gained, hides_method ? "a _method query key" : "dot segments", host);
+    else if (path_set_has(odd, CLASS_ASTERISK) &&
+             site_try_class(site, CLASS_ASTERISK, newly_allowed, &trial)) /* no URL can say it */
+        comparison_note(c, "path", &(struct example){0}, "%sallows OPTIONS * on %s", gained, host);
+    else
         note_doubt(site);
-    } else if (site->manner.hides_method) {
-        comparison_note(c, "method", &trial.example, "%sallows a _method query key on %s",
-                        comparison_gained(c), site_name(site, NULL));
-    } else {
-        comparison_note(c, "path", &trial.example, "%sallows %s on %s", comparison_gained(c),
-                        trial.example.url ? "dot segments" : "OPTIONS *", site_name(site, NULL));
-    }
 }
 
 static bool is_allowed_by_old(const struct site *site, const struct trial *trial,
@@ -200,6 +205,17 @@ static bool narrows_in_old(const struct site *site, const struct trial *trial, c
            slice_equal(trial->new.narrow_to, *(const struct slice *)target);
 }
 
+/* The host of a rule by which `old` narrows here. */
+static const char *name_trigger(struct site *site)
+{
+    for (size_t i = 0; i < site->old.clause_count; i++) {
+        const struct rule *rule = site->old.clauses[i].rule;
+        if (rule && rule->narrow_to.len)
+            return site_name(site, &rule->host);
+    }
+    return site_name(site, NULL);
+}
+
 /* On the readings in `set`, `old` narrows, and `new` narrows to `target` if that is not empty. */
 static void compare_sequels(struct site *site, struct path_set set, struct slice target)
 {
@@ -217,13 +233,13 @@ static void compare_sequels(struct site *site, struct path_set set, struct slice
     const struct example *example = is_shown ? &trial.example : NULL;
     if (target.len)
         comparison_note(c, "narrow_to", example, "after %s has narrowed it to %s, %s",
-                        site_name(site, NULL), (c->inquiry->is_reversed ? old_target : target).data,
+                        name_trigger(site), (c->inquiry->is_reversed ? old_target : target).data,
                         later->summary);
     else
         comparison_note(c, "narrow_to", example, "%snarrows to %s on %s %s", comparison_lost(c),
                         old_target.data,
                         path_set_is_empty(site->new.narrowing) ? "requests to" : "some requests to",
-                        site_name(site, NULL));
+                        name_trigger(site));
 }
 
 /* Where only `new` narrows there is nothing to ask, since its target is no wider than itself. For

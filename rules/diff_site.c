@@ -60,7 +60,6 @@ static void add_patterns(struct site *site, const struct side *side)
         if (is_matched_loosely(clause))
             path_space_add(&site->space, scope, true);
 
-        site->judging_steps += scope->methods.count;
         for (size_t p = 0; p < scope->path_count; p++)
             site->judging_steps += scope->paths[p].form_count * (8 + scope->paths[p].text.len);
     }
@@ -163,7 +162,7 @@ static void judge_side(struct site *site, struct side *side)
 
 struct path_set site_both(struct site *site, struct path_set a, struct path_set b)
 {
-    comparison_spend(site->comparison, 8 + a.word_count * sizeof(uint64_t));
+    comparison_spend(site->comparison, a.word_count * sizeof(uint64_t) * STEPS_PER_SCRATCH_BYTE);
     struct path_set both = path_set_copy(a, &site->scratch);
     path_set_keep(both, b);
     return both;
@@ -189,7 +188,7 @@ const char *site_name(struct site *site, const struct host_pattern *host)
 static bool enter_manner(struct site *site, struct manner manner)
 {
     size_t clause_count = site->old.clause_count + site->new.clause_count;
-    comparison_spend(site->comparison, STEPS_PER_MANNER + site->method_count * 4 +
+    comparison_spend(site->comparison, STEPS_PER_MANNER + site->method_steps +
                                            (4 + clause_count) * (4 + site->all.word_count));
     if (comparison_is_over(site->comparison))
         return false;
@@ -227,11 +226,14 @@ static void add_named_methods(struct methods *methods, const struct side *side)
     }
 }
 
-static size_t count_named_methods(const struct side *side)
+static size_t count_named_methods(struct site *site, const struct side *side)
 {
     size_t count = 0;
-    for (size_t i = 0; i < side->clause_count; i++)
-        count += scope_of(&side->clauses[i])->methods.count;
+    for (size_t i = 0; i < side->clause_count; i++) {
+        struct words named = scope_of(&side->clauses[i])->methods;
+        for (size_t m = 0; m < named.count; m++, count++)
+            site->method_steps += 4 + named.items[m].len;
+    }
     return count;
 }
 
@@ -239,12 +241,12 @@ static size_t count_named_methods(const struct side *side)
 static struct words list_methods(struct site *site)
 {
     static const char *const usual[] = {"POST", "PUT", "DELETE", "PATCH", "HEAD"};
-    site->method_count = count_named_methods(&site->old) + count_named_methods(&site->new);
-    if (!comparison_spend(site->comparison, 40 * (3 + site->method_count)))
+    size_t room = 3 + count_named_methods(site, &site->old) + count_named_methods(site, &site->new);
+    site->judging_steps += site->method_steps;
+    if (!comparison_spend(site->comparison, 40 * room + 2 * site->method_steps))
         return (struct words){0};
 
-    struct methods methods = {.list.items =
-                                  ARENA_NEW(&site->arena, struct slice, 3 + site->method_count)};
+    struct methods methods = {.list.items = ARENA_NEW(&site->arena, struct slice, room)};
     add_method(&methods, S("GET"));
     add_named_methods(&methods, &site->new);
     add_named_methods(&methods, &site->old);

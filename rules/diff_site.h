@@ -3,6 +3,10 @@
 
 #include "rules/diff_parts.h"
 
+enum {
+    STEPS_PER_SCRATCH_BYTE = 4 /* so the budget bounds that memory too */
+};
+
 /* Requests that differ at most in their paths. */
 struct manner {
     struct slice method;
@@ -38,7 +42,7 @@ struct site {
     struct path_space space;
     struct path_set all, none;
     size_t judging_steps; /* what it costs to ask the judge */
-    size_t method_count;  /* in all the clauses */
+    size_t method_steps;  /* and to go through the clauses' methods */
     bool allows_more;     /* a request has been found that only `new` allows */
     bool has_oddities;    /* only `new` allows some request that is hard to read */
     struct arena arena;
@@ -74,7 +78,8 @@ struct claim {
 };
 
 /* Looks for a request in the present manner that bears out the claim, among the spellings of a
- * member of one class, or of each in a set. The trial lives in the scratch arena. */
+ * member of one class, or of each in a set but CLASS_ASTERISK. The trial lives in the scratch
+ * arena. */
 bool site_try_class(struct site *site, size_t index, struct claim claim, struct trial *trial);
 bool site_try_set(struct site *site, struct path_set set, struct claim claim, struct trial *trial);
 

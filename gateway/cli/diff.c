@@ -5,43 +5,36 @@
 
 #include "base/file.h"
 #include "cli/cli.h"
+#include "cli/terminal.h"
 
-/* The diff may have come from a gateway, so nothing in it is trusted with the terminal. */
-static void print_member(const char *before, const json_t *object, const char *key)
+static void print_change(const json_t *change, struct arena *arena)
 {
-    const char *text = json_string_value(json_object_get(object, key));
-    fputs(before, stdout);
-    for (; text && *text; text++)
-        putchar(ascii_is_control(*text) || (unsigned char)*text >= 0x80 ? '?' : *text);
+    const json_t *example = json_object_get(change, "example");
+    bool is_unsure = json_is_true(json_object_get(change, "unsure"));
+    printf("    %s%s\n", is_unsure ? "unsure, so counted as wider: " : "",
+           terminal_member(change, "summary", "", arena));
+    if (example)
+        printf("      for example: %s %s\n", terminal_member(example, "method", "", arena),
+               terminal_member(example, "url", "", arena));
 }
 
 static void print_changes(const json_t *changes, const char *direction, const char *heading)
 {
-    const json_t *last_subject = NULL;
+    struct arena arena = {0};
+    const char *last_subject = NULL;
     for (size_t i = 0; i < json_array_size(changes); i++) {
         const json_t *change = json_array_get(changes, i);
-        const json_t *subject = json_object_get(change, "subject");
-        const json_t *example = json_object_get(change, "example");
-        if (!slice_equal(slice_of(json_string_value(json_object_get(change, "direction"))),
-                         slice_of(direction)))
+        const char *subject = terminal_member(change, "subject", "", &arena);
+        if (strcmp(terminal_member(change, "direction", "", &arena), direction) != 0)
             continue;
-
         if (!last_subject)
-            fputs(heading, stdout);
-        if (!json_equal(subject, last_subject))
-            print_member("\n  ", change, "subject");
+            puts(heading);
+        if (!last_subject || strcmp(subject, last_subject) != 0)
+            printf("  %s\n", subject);
         last_subject = subject;
-
-        bool is_unsure = json_is_true(json_object_get(change, "unsure"));
-        print_member(is_unsure ? "\n    unsure, so counted as wider: " : "\n    ", change,
-                     "summary");
-        if (example) {
-            print_member("\n      for example: ", example, "method");
-            print_member(" ", example, "url");
-        }
+        print_change(change, &arena);
     }
-    if (last_subject)
-        putchar('\n');
+    arena_free(&arena);
 }
 
 void cli_print_diff(const json_t *diff)

@@ -13,6 +13,7 @@ postern_module(cli
     import_kit.c
     init.c
     learn.c
+    listing.c
     log.c
     log_line.c
     options.c
@@ -20,7 +21,6 @@ postern_module(cli
     presets.c
     reload.c
     remote.c
-    roster.c
     sandbox.c
     secret.c
     serve.c

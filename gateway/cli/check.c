@@ -19,7 +19,7 @@ static void on_warning(void *context, unsigned line, const char *warning)
     const char *path = findings->call->config->path;
     json_array_append_new(findings->warnings,
                           json_pack("{s:o, s:o}", "line", line ? json_integer(line) : json_null(),
-                                    "message", cli_json_text(slice_of(warning))));
+                                    "message", json_from_text(slice_of(warning))));
     if (findings->call->wants_json)
         return;
     if (line)

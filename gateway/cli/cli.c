@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/encode.h"
 #include "base/file.h"
 
 #define SYSTEM_CONFIG   "/etc/postern/postern.cfg"
@@ -35,15 +34,6 @@ struct config *cli_load_config(const char *path, struct error *error)
     buffer_free(&text);
     arena_free(&arena);
     return config;
-}
-
-json_t *cli_json_text(struct slice text)
-{
-    struct buffer quoted = {0};
-    encode_json_utf8(&quoted, text);
-    json_t *json = json_loads(buffer_string(&quoted), JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
-    buffer_free(&quoted);
-    return json;
 }
 
 void cli_print_json(json_t *json)

@@ -4,6 +4,7 @@
 #include <jansson.h>
 
 #include "cli/command.h"
+#include "rules/json.h"
 
 extern const struct command command_ca_export;
 extern const struct command command_ca_install;
@@ -36,9 +37,6 @@ const char *cli_default_config_path(struct arena *arena);
 
 /* Reads `path`, or if that is NULL, the first of the usual places. */
 struct config *cli_load_config(const char *path, struct error *error);
-
-/* Text as a JSON string, even if it is not UTF-8. */
-json_t *cli_json_text(struct slice text);
 
 /* Prints one line, and releases `json`. */
 void cli_print_json(json_t *json);

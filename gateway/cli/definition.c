@@ -46,7 +46,7 @@ json_t *definition_policy(const struct invocation *call, const char *name, struc
         return NULL;
     }
     if (name)
-        return cli_json_text(slice_of(name));
+        return json_from_text(slice_of(name));
 
     struct buffer text = {0};
     json_t *policy = NULL;
@@ -82,7 +82,7 @@ json_t *definition_from_options(const struct invocation *call, struct error *err
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (cli_flag(call, keys[i]))
             json_object_set_new(definition, keys[i],
-                                cli_json_text(slice_of(cli_option(call, keys[i]))));
+                                json_from_text(slice_of(cli_option(call, keys[i]))));
 
     const char *pair = NULL;
     for (size_t i = 0; (pair = cli_option_at(call, "label", i)); i++) {

@@ -43,7 +43,7 @@ static bool read_request(struct request *request, const char *method, const char
 static void add(json_t *facts, const char *key, struct slice text)
 {
     if (text.len)
-        json_object_set_new(facts, key, cli_json_text(text));
+        json_object_set_new(facts, key, json_from_text(text));
 }
 
 static json_t *describe(const struct config *config, const struct standing *standing,

@@ -56,7 +56,7 @@ static bool gather_values(const struct invocation *call, const json_t *preset, j
         if (!value.len || !ascii_is_letter(**argument) || !slice_is_word(key, "_-") ||
             slice_equal(key, S("preset")))
             return FAIL(error, "expected a parameter as KEY=VALUE, such as repo=acme/app");
-        json_object_setn_new(values, key.data, key.len, cli_json_text(value));
+        json_object_setn_new(values, key.data, key.len, json_from_text(value));
     }
     return true;
 }
@@ -89,11 +89,11 @@ static json_t *describe_target(const struct host_pattern *host, const struct sco
 
     json_t *methods = scope->methods.count ? json_array() : NULL;
     for (size_t i = 0; i < scope->methods.count; i++)
-        json_array_append_new(methods, cli_json_text(scope->methods.items[i]));
+        json_array_append_new(methods, json_from_text(scope->methods.items[i]));
     json_object_set_new(target, "methods", methods);
     json_t *paths = scope->path_count ? json_array() : NULL;
     for (size_t i = 0; i < scope->path_count; i++)
-        json_array_append_new(paths, cli_json_text(scope->paths[i].text));
+        json_array_append_new(paths, json_from_text(scope->paths[i].text));
     json_object_set_new(target, "paths", paths);
     return target;
 }
@@ -110,18 +110,18 @@ static json_t *describe_policy(const struct policy *policy)
     for (size_t i = 0; i < policy->binding_count; i++) {
         const struct binding *binding = &policy->bindings[i];
         json_t *item = describe_target(&binding->host, &binding->scope);
-        json_object_set_new(item, "secret", cli_json_text(binding->secret));
+        json_object_set_new(item, "secret", json_from_text(binding->secret));
         if (binding->kind != SLOT_BASIC)
             json_object_set_new(item, binding->kind == SLOT_QUERY ? "query" : "header",
-                                cli_json_text(binding->slot));
+                                json_from_text(binding->slot));
         if (binding->kind != SLOT_QUERY)
             json_object_set_new(item, binding->kind == SLOT_BASIC ? "basic" : "prefix",
-                                cli_json_text(binding->prefix));
+                                json_from_text(binding->prefix));
         json_array_append_new(json_object_get(json, "credentials"), item);
     }
     for (const struct variable *variable = policy->variables; variable; variable = variable->next)
         json_object_set_new(json_object_get(json, "env"), variable->name.data,
-                            cli_json_text(variable->value));
+                            json_from_text(variable->value));
     return json;
 }
 
@@ -163,7 +163,7 @@ static bool show_preset(const struct invocation *call, json_t *preset, struct er
     }
 
     if (policy && call->wants_json) {
-        json_object_set_new(preset, "use", cli_json_text(buffer_view(&use)));
+        json_object_set_new(preset, "use", json_from_text(buffer_view(&use)));
         json_object_set_new(preset, "policy", describe_policy(policy));
         cli_print_json(json_incref(preset));
     } else if (policy) {

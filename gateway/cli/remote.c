@@ -10,11 +10,12 @@ const char *remote_target(const char *collection, const char *name, const char *
                           struct arena *arena, struct error *error)
 {
     struct slice text = slice_of(name);
-    if (text.len && slice_is_word(text, "._-") && slice_is_word(slice_first(text, 1), ""))
+    if (sandbox_id_is_valid(text)) /* so is every name of a secret */
         return arena_printf(arena, "/v1/%s/%s%s", collection, name, rest);
-    error_set(error,
-              "\"%s\" is not a name: letters, digits and ._- starting with a letter or digit",
-              terminal_text(text, arena));
+    error_set(
+        error,
+        "\"%s\" is not a name: 1 to 64 letters, digits and ._- starting with a letter or digit",
+        terminal_text(text, arena));
     return NULL;
 }
 
@@ -64,6 +65,8 @@ static enum exit_status explain_problem(const struct invocation *call,
                                         const struct api_reply *reply, struct error *error)
 {
     api_describe_problem(reply, error);
+    if (reply->status == 404 && call->argument_count)
+        error_add_context(error, "%s", call->arguments[0]);
     const char *reason = json_string_value(json_object_get(reply->json, "reason"));
     if (!slice_equal(slice_of(reason), S("widening_refused")))
         return EXIT_ERROR;

@@ -3,8 +3,9 @@
 
 #include "cli/cli.h"
 #include "cli/definition.h"
+#include "cli/listing.h"
 #include "cli/remote.h"
-#include "cli/roster.h"
+#include "rules/standing.h"
 
 // clang-format off
 #define OPTION_POLICY_FILE \
@@ -44,15 +45,23 @@ static enum exit_status change(const struct invocation *call, const char *verb,
     else if (call->wants_json)
         cli_print_json(json_incref(reply.json));
     else
-        roster_print_change(reply.status == 201 ? "created" : verb, reply.json);
+        listing_print_change(reply.status == 201 ? "created" : verb, reply.json);
     json_decref(reply.json);
     return EXIT_YES;
 }
 
+static bool has_policy(const json_t *definition, struct error *error)
+{
+    const char *name = json_string_value(json_object_get(definition, "policy"));
+    return !slice_equal(slice_of(name), S(CLOSED_POLICY)) ||
+           FAIL(error,
+                "it is suspended, and has no policy to keep; use `sandbox add` or `set-policy`");
+}
+
 /* Sets one key of the definition, and releases `value`. If-Match keeps this from undoing a change
  * of policy, or a removal, that comes between reading and writing. */
-static enum exit_status amend(const struct invocation *call, const char *verb, const char *key,
-                              json_t *value, struct api_request put, struct error *error)
+static enum exit_status amend(const struct invocation *call, const char *key, json_t *value,
+                              struct api_request put, struct error *error)
 {
     struct api_reply current = {0};
     enum exit_status status =
@@ -63,7 +72,7 @@ static enum exit_status amend(const struct invocation *call, const char *verb, c
         put.body = definition;
         if (!put.if_match)
             put.if_match = json_string_value(json_object_get(current.json, "policy_hash"));
-        status = change(call, verb, put, error);
+        status = has_policy(definition, error) ? change(call, "updated", put, error) : EXIT_ERROR;
         json_decref(definition);
     }
     json_decref(current.json);
@@ -106,7 +115,7 @@ static enum exit_status run_list(const struct invocation *call, struct error *er
     if (status == EXIT_YES && call->wants_json)
         cli_print_json(json_incref(reply.json));
     else if (status == EXIT_YES)
-        roster_print(json_object_get(reply.json, "sandboxes"));
+        listing_print(json_object_get(reply.json, "sandboxes"));
     json_decref(reply.json);
     return status;
 }
@@ -125,7 +134,7 @@ static enum exit_status run_show(const struct invocation *call, struct error *er
     if (status == EXIT_YES && call->wants_json)
         cli_print_json(json_incref(reply.json));
     else if (status == EXIT_YES)
-        roster_print_one(reply.json);
+        listing_print_one(reply.json);
     json_decref(reply.json);
     return status;
 }
@@ -143,7 +152,7 @@ static enum exit_status run_set_policy(const struct invocation *call, struct err
     json_t *policy = definition_policy(call, call->arguments[1], error);
     struct api_request put = {"PUT", remote_approval(call),
                               .if_match = cli_option(call, "if-match")};
-    return policy ? amend(call, "updated", "policy", policy, put, error) : EXIT_ERROR;
+    return policy ? amend(call, "policy", policy, put, error) : EXIT_ERROR;
 }
 
 const struct command command_sandbox_set_policy = {
@@ -157,7 +166,7 @@ const struct command command_sandbox_set_policy = {
 
 static enum exit_status run_park(const struct invocation *call, struct error *error)
 {
-    return amend(call, "updated", "port", json_null(), (struct api_request){"PUT", ""}, error);
+    return amend(call, "port", json_null(), (struct api_request){"PUT", ""}, error);
 }
 
 const struct command command_sandbox_park = {
@@ -206,7 +215,8 @@ static enum exit_status run_reset(const struct invocation *call, struct error *e
 {
     struct arena arena = {0};
     const char *rest = arena_printf(&arena, "/narrowing%s", remote_approval(call));
-    enum exit_status status = change(call, "reset", (struct api_request){"DELETE", rest}, error);
+    struct api_request request = {"DELETE", rest, .if_match = cli_option(call, "if-match")};
+    enum exit_status status = change(call, "reset", request, error);
     arena_free(&arena);
     return status;
 }
@@ -215,7 +225,7 @@ const struct command command_sandbox_reset = {
     .name = "sandbox reset",
     .arguments = "ID",
     .summary = "lift what narrow_to has done to it",
-    .options = OPTIONS(OPTION_WIDEN, OPTION_JSON, OPTIONS_PEER),
+    .options = OPTIONS(OPTION_WIDEN, OPTION_IF_MATCH, OPTION_JSON, OPTIONS_PEER),
     .run = run_reset,
 };
 

@@ -3,7 +3,7 @@
 
 #include "cli/api.h"
 #include "cli/cli.h"
-#include "cli/roster.h"
+#include "cli/listing.h"
 #include "cli/terminal.h"
 
 static void print_status(const json_t *status, bool is_serving)
@@ -14,14 +14,15 @@ static void print_status(const json_t *status, bool is_serving)
            terminal_member(status, "version", "-", &arena),
            json_integer_value(json_object_get(status, "pid")),
            json_integer_value(json_object_get(status, "workers")));
-    roster_print(json_object_get(status, "sandboxes"));
+    listing_print(json_object_get(status, "sandboxes"));
 
     const json_t *revoked = json_object_get(status, "revoked_secrets");
     for (size_t i = 0; i < json_array_size(revoked); i++)
-        roster_warn("secret %s is revoked, until its source holds another value",
-                    terminal_text(slice_of(json_string_value(json_array_get(revoked, i))), &arena));
+        listing_warn(
+            "secret %s is revoked, until its source holds another value",
+            terminal_text(slice_of(json_string_value(json_array_get(revoked, i))), &arena));
     if (json_is_false(json_object_get(status, "audit_available")))
-        roster_warn("The audit log cannot be written, so new requests are refused.");
+        listing_warn("The audit log cannot be written, so new requests are refused.");
     arena_free(&arena);
 }
 

@@ -1,4 +1,4 @@
-#include "cli/roster.h"
+#include "cli/listing.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -88,7 +88,7 @@ static struct row describe(const json_t *sandbox, struct arena *arena)
     }};
 }
 
-void roster_warn(const char *format, ...)
+void listing_warn(const char *format, ...)
 {
     bool has_colour = terminal_has_colour();
     fputs(has_colour ? LOUD "WARNING: " : "WARNING: ", stdout);
@@ -110,8 +110,8 @@ static void warn_of_modes(const struct row *rows, size_t count)
         if (found > IDS_IN_A_WARNING_MAX)
             buffer_printf(&ids, " and %zu more", found - IDS_IN_A_WARNING_MAX);
         if (found)
-            roster_warn("%s mode %s, for %s", loose_modes[mode].name, loose_modes[mode].consequence,
-                        buffer_string(&ids));
+            listing_warn("%s mode %s, for %s", loose_modes[mode].name,
+                         loose_modes[mode].consequence, buffer_string(&ids));
         buffer_free(&ids);
     }
 }
@@ -121,7 +121,7 @@ static void print_notes(const json_t *sandbox, const struct row *row, struct are
     const char *problem = terminal_member(sandbox, "problem", NULL, arena);
     const char *origin = terminal_member(sandbox, "narrowed_from", NULL, arena);
     if (problem)
-        roster_warn("%s is suspended, and passes nothing: %s", row->cells[ID], problem);
+        listing_warn("%s is suspended, and passes nothing: %s", row->cells[ID], problem);
     if (origin)
         printf("%s has narrowed from %s to %s\n", row->cells[ID], origin, row->cells[POLICY]);
 }
@@ -145,7 +145,7 @@ static void print_row(const struct row *row, const size_t widths[COLUMNS])
     printf("%s%s\n", row->cells[TTL], is_loud ? PLAIN : "");
 }
 
-void roster_print(const json_t *sandboxes)
+void listing_print(const json_t *sandboxes)
 {
     size_t count = json_array_size(sandboxes);
     if (count == 0) {
@@ -185,7 +185,7 @@ static void print_pairs(const json_t *sandbox, const char *name, struct arena *a
     }
 }
 
-void roster_print_one(const json_t *sandbox)
+void listing_print_one(const json_t *sandbox)
 {
     static const char *const plain_keys[] = {"source",      "port", "mac", "address",
                                              "policy_hash", "mode", "ttl", "expires"};
@@ -206,7 +206,7 @@ void roster_print_one(const json_t *sandbox)
     arena_free(&arena);
 }
 
-void roster_print_change(const char *verb, const json_t *sandbox)
+void listing_print_change(const char *verb, const json_t *sandbox)
 {
     struct arena arena = {0};
     struct row row = describe(sandbox, &arena);

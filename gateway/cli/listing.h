@@ -6,13 +6,13 @@
 #include "base/compiler.h"
 
 /* A table, and below it a warning for all that is not as the policies say. */
-void roster_print(const json_t *sandboxes);
+void listing_print(const json_t *sandboxes);
 
 /* All of one sandbox but its certificate. */
-void roster_print_one(const json_t *sandbox);
+void listing_print_one(const json_t *sandbox);
 
 /* One line that starts with what was done to it, and any warnings. */
-void roster_print_change(const char *verb, const json_t *sandbox);
+void listing_print_change(const char *verb, const json_t *sandbox);
 
 /* A line of its own, in colour on a terminal. */
-PRINTF_LIKE(1, 2) void roster_warn(const char *format, ...);
+PRINTF_LIKE(1, 2) void listing_warn(const char *format, ...);

@@ -1,5 +1,8 @@
 """What the subcommands print, and how they exit."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from lab import process
@@ -154,7 +157,10 @@ def test_status_follows_the_gateway(gateway):
     assert (status["serving"], status["workers"]) == (True, 2)
     assert (status["pid"], status["relay_pid"]) == (gateway.daemon.pid, gateway.relay_pid())
     assert status["version"]
-    assert status["sandboxes"] == [
+    assert [
+        {key: each[key] for key in ("id", "port", "attached", *policy)}
+        for each in status["sandboxes"]
+    ] == [
         {"id": "dev1", "port": "tap0", "attached": True, **policy},
         {"id": "absent", "port": "tap7", "attached": False, **policy},
     ]
@@ -190,3 +196,57 @@ def test_export_gives_the_guests_variables(gateway, guest):
     assert (report["env"]["LLM_KEY"], report["env"]["TELEMETRY"]) == ("sk-x", "off")
     assert report["env"]["GH_TOKEN"] == report["env"]["GITHUB_TOKEN"] != ""
     assert gateway.report("ca", "export", "dev1") == report
+
+
+def test_every_listed_command_has_help_and_is_in_the_docs():
+    docs = (Path(__file__).parents[2] / "docs/commands.md").read_text()
+    listing = process.run(BINARY, "--help").stdout
+    commands = re.findall(r"^  ([a-z][a-z-]+(?: [a-z-]+)?)\b", listing, re.MULTILINE)
+    assert {"serve", "sandbox set-policy"} <= set(commands)
+
+    for command in commands:
+        text = process.run(BINARY, "help", *command.split()).stdout
+        assert text.startswith(f"Usage: postern {command} ")
+        assert f"`postern {command}" in docs
+        for option in re.findall(r"^ +(?:-., )?(--[a-z-]+)", text, re.MULTILINE):
+            assert option in docs, (command, option)
+
+
+def test_mistyped_line_gets_a_hint():
+    hints = {
+        "stauts": 'did you mean "status"?',
+        "sandbox lsit": 'did you mean "sandbox list"?',
+        "sandboxes list": 'did you mean "sandbox list"?',
+        "sandbox": "Usage: postern sandbox COMMAND",
+        "sandbox show": "sandbox show needs ID",
+        "sandbox show a b": "too many arguments",
+        "sandbox add a --ttl": "--ttl needs a value",
+        "reload --widen=no": "--widen takes no value",
+        "--ttl 1h sandbox list": "sandbox list has no --ttl",
+        "serve --json": "serve has no --json",
+    }
+    for line, hint in hints.items():
+        result = process.run(BINARY, *line.split(), check=False)
+        assert (result.returncode, result.stdout) == (2, "")
+        assert hint in result.stderr
+
+    group = process.run(BINARY, "sandbox", "--help").stdout
+    assert "sandbox park" in group
+    assert "ca export" not in group
+
+
+def test_options_may_come_anywhere(gateway):
+    gateway.add_sandbox("dev1", Seat.number(0))
+    gateway.configure()
+    file = gateway.config_file
+
+    outputs = {
+        process.run(BINARY, *line.split()).stdout
+        for line in (
+            f"ca export dev1 --json -c {file}",
+            f"--json -c{file} ca export dev1",
+            f"ca --config={file} export --json -- dev1",
+        )
+    }
+
+    assert len(outputs) == 1

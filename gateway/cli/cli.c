@@ -5,10 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/file.h"
-
-#define SYSTEM_CONFIG   "/etc/postern/postern.cfg"
-#define CONFIG_SIZE_MAX (16 * MIB)
+#define SYSTEM_CONFIG "/etc/postern/postern.cfg"
 
 const char *cli_default_config_path(struct arena *arena)
 {
@@ -23,15 +20,9 @@ const char *cli_default_config_path(struct arena *arena)
 struct config *cli_load_config(const char *path, struct error *error)
 {
     struct arena arena = {0};
-    struct buffer text = {0};
-    struct config *config = NULL;
-    const char *chosen = path ? path : cli_default_config_path(&arena);
-
-    if (file_read(chosen, CONFIG_SIZE_MAX, &text, error))
-        config = config_parse(chosen, buffer_view(&text), error);
-    else if (!path && errno == ENOENT)
+    struct config *config = config_load(path ? path : cli_default_config_path(&arena), error);
+    if (!config && !path && errno == ENOENT)
         error_add_context(error, "no configuration; name one with -c FILE");
-    buffer_free(&text);
     arena_free(&arena);
     return config;
 }

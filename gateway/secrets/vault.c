@@ -57,6 +57,22 @@ bool vault_refresh(struct vault *vault, struct vault_entry *entry, struct error 
     return is_read || entry->is_revoked;
 }
 
+/* For a source that cannot be read. Deleting a leaked key must not stop reloads and restarts. */
+static bool was_revoked(const struct vault *vault, const struct vault *earlier, struct slice name)
+{
+    if (earlier) {
+        const struct vault_entry *entry = vault_find(earlier, name);
+        return entry && entry->is_revoked;
+    }
+    for (struct slice lines = buffer_view(&vault->revocations); lines.len;) {
+        struct slice line = slice_split(&lines, '\n');
+        slice_split(&line, ' ');
+        if (slice_equal(line, name))
+            return true;
+    }
+    return false;
+}
+
 bool vault_open(struct vault *vault, const struct config *config, const struct vault *earlier,
                 struct error *error)
 {
@@ -68,8 +84,10 @@ bool vault_open(struct vault *vault, const struct config *config, const struct v
 
     for (size_t i = 0; i < config->secret_count; i++) {
         struct error of_no_concern_yet;
-        vault->entries[i].source = &config->secrets[i];
-        vault_refresh(vault, &vault->entries[i], &of_no_concern_yet);
+        struct vault_entry *entry = &vault->entries[i];
+        entry->source = &config->secrets[i];
+        if (!vault_refresh(vault, entry, &of_no_concern_yet))
+            entry->is_revoked = was_revoked(vault, earlier, slice_of(entry->source->name));
     }
     return true;
 }

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import signal
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from lab.api import Answer, Api, Listener, dial_unix
 from lab.audit import Audit
 from lab.namespace import Namespace
 from lab.pki import Identity, pem
-from lab.process import Argument, Daemon, Result, children
+from lab.process import Argument, Daemon, Result, alive, children, wait_until
 
 _CHECKOUT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("POSTERN_BIN", _CHECKOUT / "build/postern")).resolve()
@@ -170,14 +171,32 @@ class Gateway:
         assert status == 0, f"exited {status}:\n{output}"
         assert output.count("relay died") == self.expected_relay_deaths, output
         self._assert_no_secret(output + self.audit.text())
+        self.expected_relay_deaths = 0
 
     def restart(self) -> None:
         self.stop()
         self.start()
 
     def kill(self) -> None:
-        self.daemon.kill()
-        self._daemon = None
+        daemon, self._daemon = self.daemon, None
+        daemon.kill()
+        assert_no_sanitizer_report(daemon.output())
+        self.expected_relay_deaths = 0
+
+    def crash_and_restart(self) -> None:
+        relay = self.relay_pid()
+        self.kill()
+        wait_until(lambda: not alive(relay), "the relay to follow its supervisor")
+        self.start()
+
+    def replace_relay(self) -> None:
+        """Kills the relay, and returns once the supervisor has noticed."""
+        self.expected_relay_deaths += 1
+        os.kill(self.relay_pid(), signal.SIGKILL)
+        wait_until(
+            lambda: self.daemon.output().count("relay died") == self.expected_relay_deaths,
+            "the death to be noticed",
+        )
 
     def close(self) -> None:
         if self._daemon:

@@ -1,5 +1,6 @@
 """A sandbox's guest, with root on its own network stack and trust in its own CA alone."""
 
+import select
 import socket
 import ssl
 import threading
@@ -17,6 +18,8 @@ from lab.message import H1, H2, Headers, Reply
 from lab.namespace import Namespace
 from lab.network import GUEST_RESOLVER, POOL_ADDRESS, Seat
 from lab.process import PATIENCE, Argument, Result
+
+_MOMENT = 0.2
 
 
 class Guest:
@@ -90,6 +93,10 @@ class Guest:
         threading.Thread(target=h2_session.run, daemon=True).start()
         return H2Connection(h2_session, parts.netloc)
 
+    def connect_to_every_worker(self, url: str = "https://api.example.com") -> list[Connection]:
+        """So many connections that the kernel is all but sure to give some to both of two."""
+        return [self.connect(url) for _ in range(10)]
+
     def get(self, url: str, *, host: str | None = None, headers: Headers = ()) -> Reply:
         return self.request("GET", url, host=host, headers=headers)
 
@@ -121,6 +128,17 @@ class Guest:
 
     def resolve(self, name: str) -> str:
         return str(self.ask(name).answer[0][0])
+
+    def is_cut_off(self) -> bool:
+        """Whether a DNS query and a TCP connection both go unanswered for a moment."""
+        query = dns.message.make_query("api.example.com", "A").to_wire()
+        with self.udp_socket() as udp, self.host.open_socket() as tcp:
+            udp.sendto(query, (GUEST_RESOLVER, 53))
+            tcp.settimeout(0)
+            tcp.connect_ex((POOL_ADDRESS, 443))
+            answered = any(select.select([udp], [tcp], [], _MOMENT))
+        self.host.ip("neighbour flush dev eth0")  # or the next packet waits for ARP to try again
+        return not answered
 
     def run(self, *command: Argument, check: bool = True) -> Result:
         """Runs a real client, configured with nothing but the sandbox's CA."""

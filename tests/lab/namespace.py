@@ -53,6 +53,13 @@ def mounted(target: Path, *arguments: process.Argument) -> Iterator[None]:
 
 
 @contextmanager
+def read_only(folder: Path) -> Iterator[None]:
+    """Makes it impossible, even for root, to open a file under `folder` for writing."""
+    with mounted(folder, "--bind", "-o", "ro", folder):
+        yield
+
+
+@contextmanager
 def replaced_file(path: str, text: str) -> Iterator[None]:
     """Shows other contents at `path` to this process and its children."""
     with tempfile.NamedTemporaryFile("w") as file:

@@ -102,7 +102,7 @@ class Network:
             f"address add {seat.address}/24 dev eth0",
             "link set lo up",
             "link set eth0 up",
-            f"route add default via {ROUTER}",
+            f"route add default via {ROUTER} dev eth0 onlink",
         )
         return guest
 

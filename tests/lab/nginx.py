@@ -51,7 +51,17 @@ class Nginx:
         identity.write(folder / "identity.pem")
         http2 = " http2" if protocol == H2 else ""
         (folder / "nginx.conf").write_text(_CONFIG.format(directives=directives, http2=http2))
-        with host.entered():
+        self._host, self._folder = host, folder
+        self._start()
+
+    def restart(self) -> None:
+        self.close()
+        (self._folder / "nginx.pid").unlink()
+        self._start()
+
+    def _start(self) -> None:
+        folder = self._folder
+        with self._host.entered():
             self._daemon = Daemon(
                 "nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr", log=folder / "nginx.log"
             )

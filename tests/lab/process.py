@@ -1,9 +1,11 @@
 """Child processes with a clean environment, and what /proc says about them."""
 
 import os
+import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -105,6 +107,16 @@ def wait_until(probe: Callable[[], T | None], what: str, timeout: float = PATIEN
     raise AssertionError(f"waited {timeout} s for {what}")
 
 
+@contextmanager
+def paused(pid: int) -> Iterator[None]:
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_until(lambda: proc_status(pid)["State"].startswith("T"), "the process to stop")
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
 def children(pid: int) -> list[int]:
     return [int(child) for child in run("pgrep", "-P", str(pid), check=False).stdout.split()]
 
@@ -123,6 +135,11 @@ def alive(pid: int) -> bool:
         return not proc_status(pid)["State"].startswith("Z")
     except (FileNotFoundError, ProcessLookupError):
         return False
+
+
+def memory(pid: int) -> int:
+    """The resident bytes that the process holds now."""
+    return int(proc_status(pid)["VmRSS"].split()[0]) * 1024
 
 
 def peak_memory(pid: int) -> int:

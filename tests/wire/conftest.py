@@ -10,11 +10,12 @@ import pytest
 pytest.register_assert_rewrite("lab")
 
 from lab import namespace, pki  # noqa: E402
+from lab.flows import TcpServer  # noqa: E402
 from lab.gateway import Gateway  # noqa: E402
 from lab.guest import Guest  # noqa: E402
 from lab.message import H1, Fields  # noqa: E402
 from lab.nameserver import NameServer  # noqa: E402
-from lab.network import GUEST_RESOLVER, Network, Seat  # noqa: E402
+from lab.network import GUEST_RESOLVER, ORIGIN, Network, Seat  # noqa: E402
 from lab.origin import Origin  # noqa: E402
 from lab.process import Daemon  # noqa: E402
 
@@ -102,6 +103,18 @@ def api(gateway):
 
 
 @pytest.fixture
+def two_workers(gateway):
+    gateway.config["workers"] = 2
+
+
+@pytest.fixture
+def database(network):
+    """A raw TCP server, for a grant of tcp://db.example.com:5432."""
+    with closing(TcpServer(network.internet.listen(ORIGIN, 5432))) as server:
+        yield server
+
+
+@pytest.fixture
 def start_peer(network, gateway, root, folder):
     """Runs a script from clients/ as api.example.com, expecting the secret "llm" as a bearer."""
     with ExitStack() as stack:
@@ -144,3 +157,9 @@ def guest(gateway, plug_in):
 def sibling(gateway, plug_in, guest):  # noqa: ARG001 - dev1 comes first in the config
     gateway.add_sandbox("dev2", Seat.number(1))
     return plug_in("dev2", Seat.number(1))
+
+
+@pytest.fixture
+def tenant(plug_in):
+    """The guest of the sandbox "box", which the file does not declare: the test creates it."""
+    return plug_in("box", Seat.number(2))

@@ -128,6 +128,7 @@ def test_agents(verdicts):
             "POST router.huggingface.co/v1/chat/completions": "llm",
             "POST huggingface.co/api/models/acme/tiny/paths-info/main": "llm",
             "POST huggingface.co/api/models/acme/tiny/commit/main": False,
+            "POST huggingface.co/api/models/acme/paths-info/discussions": False,
             "GET cas-server.xethub.hf.co/v1/reconstructions/1": True,
             "POST cas-server.xethub.hf.co/v1/xorbs/1": False,
         },

@@ -187,9 +187,11 @@ static void write_config(struct import *import, struct buffer *out)
 static bool extract_comment_form(struct slice text, struct buffer *out)
 {
     bool is_inside = false;
+    slice_strip_prefix(&text, S("\xef\xbb\xbf")); /* Windows may start a file with this mark */
     while (text.len) {
         struct slice line = slice_split(&text, '\n');
         line.len -= slice_ends_with(line, S("\r"));
+        line = slice_trim(line); /* Docker allows blanks before a comment's mark */
         /* Only the recipe ends it. To stop at a comment that is indented less might lose a deny. */
         if ((line.len && !slice_strip_prefix(&line, S("#"))) ||
             (is_inside && slice_starts_with(slice_trim(line), S("syntax=")) &&

@@ -151,7 +151,15 @@ def test_other_forms_of_the_file_give_the_same(convert):
         f"# syntax=docker/sandbox-kit:3\n# kit:\n{comments}# syntax=docker/dockerfile:1\nFROM a\n"
     )
 
-    for form in (KIT.replace("\n", "\r\n"), KIT.encode("utf-16"), f"---\n{KIT}---\n", dockerfile):
+    for form in (
+        KIT.replace("\n", "\r\n"),
+        KIT.encode("utf-16"),
+        f"---\n{KIT}---\n",
+        dockerfile,
+        f"\ufeff{dockerfile}",
+        dockerfile.replace("\n#    ", "\n #    "),
+        dockerfile.replace("\n#    ", "\n\t\n#    "),
+    ):
         assert convert(form).stdout == expected
 
 

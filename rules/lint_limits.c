@@ -4,6 +4,10 @@
 
 #define GITHUB_API "api.github.com"
 
+enum {
+    PAIRS_MAX = 1 << 20
+};
+
 static bool is_limited(const struct scope *scope)
 {
     return scope->methods.count || scope->path_count;
@@ -32,13 +36,22 @@ static bool swallows(const struct rule *outer, const struct rule *inner)
            (outer->allows_websocket || !inner->allows_websocket || !inner->scope.methods.count);
 }
 
-static const struct rule *find_swallower(const struct policy *policy, const struct rule *rule)
+/* Each rule is held against all others of its host, so the work needs a bound. */
+static bool may_compare(struct lint *lint, const struct rule *a, const struct rule *b)
+{
+    lint->pairs_compared += size_max(1, a->scope.path_count) * size_max(1, b->scope.path_count);
+    return lint->pairs_compared <= PAIRS_MAX;
+}
+
+static const struct rule *find_swallower(struct lint *lint, const struct policy *policy,
+                                         const struct rule *rule)
 {
     unsigned labels = 0;
     for (struct slice suffix = rule->host.name; suffix.len; slice_split(&suffix, '.'), labels++)
         for (const struct rule *other = map_get(&policy->rules_by_name, suffix); other;
              other = other->next)
-            if (host_includes(&other->host, &rule->host, labels) && swallows(other, rule))
+            if (other != rule && host_includes(&other->host, &rule->host, labels) &&
+                may_compare(lint, other, rule) && swallows(other, rule))
                 return other;
     return NULL;
 }
@@ -54,9 +67,13 @@ static void lint_swallowed(struct lint *lint, const struct policy *policy, const
 {
     /* Such a rule's methods and paths still say where its other keys apply. */
     if (!is_limited(&rule->scope) || rule->networks.count || rule->keeps_guest_credentials ||
-        rule->narrow_to.len)
+        rule->narrow_to.len || lint->pairs_compared > PAIRS_MAX)
         return;
-    const struct rule *other = find_swallower(policy, rule);
+    const struct rule *other = find_swallower(lint, policy, rule);
+    if (lint->pairs_compared > PAIRS_MAX)
+        WARN(lint, rule->line,
+             "this policy has too many paths to compare, so from here on a rule that another one "
+             "swallows gets no warning");
     if (other)
         WARN(lint, rule->line,
              "these methods and paths do not limit %s: %s allows all that they do, and more",
@@ -149,6 +166,7 @@ static void lint_repository_alias(struct lint *lint, const struct policy *policy
 void lint_undone_limits(struct lint *lint, const struct policy *policy)
 {
     struct destination github = {SCHEME_HTTPS, S(GITHUB_API), 443};
+    lint->pairs_compared = 0;
     lint_graphql(lint, policy, github, "/graphql");
     for (size_t i = 0; i < policy->rule_count; i++) {
         const struct rule *rule = &policy->rules[i];

@@ -10,6 +10,7 @@ struct lint {
     void *context;
     psl_ctx_t *suffixes; /* the Public Suffix List, or NULL */
     struct map given;
+    size_t pairs_compared; /* of paths, in this policy's search for swallowed rules */
     struct arena arena;
 };
 

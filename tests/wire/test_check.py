@@ -135,3 +135,10 @@ def test_init_never_overwrites(folder):
     assert (folder / "mine.cfg").read_text() == "mine"
     assert not (folder / "absent").exists()
     assert (folder / "a/b/new.cfg").exists()
+
+
+def test_search_for_swallowed_rules_is_bounded_and_says_so(gateway):
+    for count, stops in ((100, False), (1100, True)):
+        rules = [{**V1, "paths": [f"/{name}/{i}" for i in range(count)]} for name in "ab"]
+        gateway.configure(allow=rules)
+        assert ("too many paths to compare" in gateway.command("check").stderr) == stops

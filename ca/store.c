@@ -109,6 +109,14 @@ bool store_sweep(const char *state_dir, struct error *error)
     return ok;
 }
 
+bool store_has(const char *state_dir, const char *sandbox_id)
+{
+    struct arena arena = {0};
+    bool has = !is_absent(store_path(&arena, state_dir, sandbox_id, ""));
+    arena_free(&arena);
+    return has;
+}
+
 bool store_remove(const char *state_dir, const char *sandbox_id, struct error *error)
 {
     struct arena arena = {0};

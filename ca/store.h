@@ -26,6 +26,9 @@ struct ca *store_replace_ca(const char *state_dir, const char *sandbox_id, time_
 const char *store_path(struct arena *arena, const char *state_dir, const char *sandbox_id,
                        const char *file);
 
+/* False only if the sandbox is known to have no folder. */
+bool store_has(const char *state_dir, const char *sandbox_id);
+
 /* Takes away all of a sandbox's files in one step, and then deletes them. */
 MUST_CHECK bool store_remove(const char *state_dir, const char *sandbox_id, struct error *error);
 

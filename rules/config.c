@@ -14,8 +14,7 @@
  * space. Its holder runs no public service there, and no packet for it leaves the gateway. */
 #define DEFAULT_POOL "28.80.0.0/16"
 
-#define CONFIG_SIZE_MAX (16 * MIB)
-#define AUDIT_SIZE_MIN  (64 * KIB)
+#define AUDIT_SIZE_MIN (64 * KIB)
 
 enum {
     DEFAULT_TIMEOUT_MS = 30 * 60 * 1000

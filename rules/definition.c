@@ -44,6 +44,17 @@ static bool lists_host(const struct secret_source *secret, const struct host_pat
     return false;
 }
 
+/* Workers compile the canonical text, and one that cannot is a dead relay. JSON can say things that
+ * the file's syntax cannot, so that is tried here first. */
+static void check_round_trip(struct reader *reader, setting s, const struct policy *policy)
+{
+    struct error error;
+    const struct policy *again = policy_parse(policy->name, policy->text, &error);
+    if (!again || !slice_equal(again->text, policy->text))
+        reader_fail(reader, s, "it cannot be written in the configuration's syntax");
+    policy_free(again);
+}
+
 static void check_inline(struct reader *reader, const struct config *config,
                          const struct policy *policy)
 {
@@ -79,8 +90,10 @@ static const struct policy *read_policy(struct reader *reader, setting s,
         reader_fail(reader, s, "\"policy\" takes a policy's name, or an object");
 
     const struct policy *policy = policy_read(reader, s, S(INLINE_POLICY));
-    if (policy)
+    if (policy) {
+        check_round_trip(reader, s, policy);
         check_inline(reader, config, policy);
+    }
     return policy;
 }
 

@@ -34,6 +34,12 @@ void diff_add(struct diff *diff, bool is_wider, const char *subject, const struc
     json_array_append_new(*list, change);
 }
 
+void diff_add_widening(struct diff *diff, const char *subject, const char *kind,
+                       const char *summary)
+{
+    diff_add(diff, true, subject, &(struct finding){kind, summary});
+}
+
 json_t *diff_json(const struct diff *diff)
 {
     json_t *changes = json_array();

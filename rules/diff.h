@@ -28,6 +28,10 @@ struct diff {
 void diff_policies(struct diff *diff, const char *subject, struct stance old, struct stance new);
 void diff_configs(struct diff *diff, const struct config *old, const struct config *new);
 
+/* For a widening that shows in no configuration. */
+void diff_add_widening(struct diff *diff, const char *subject, const char *kind,
+                       const char *summary);
+
 /* Whether `new` permits anything that `old` does not. */
 bool diff_is_wider(struct stance old, struct stance new);
 

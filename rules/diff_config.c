@@ -97,6 +97,27 @@ static void review_sandboxes(struct review *review)
     map_free(&moves, NULL);
 }
 
+/* A guest stays at its port, whichever sandbox is given that. */
+static void review_handovers(struct review *review)
+{
+    struct map by_port = {0};
+    for (size_t i = 0; i < review->old->sandbox_count; i++)
+        if (review->old->sandboxes[i].port)
+            map_put(&by_port, slice_of(review->old->sandboxes[i].port), &review->old->sandboxes[i]);
+
+    struct map moves = {0};
+    for (size_t i = 0; i < review->new->sandbox_count && !review->is_reversed; i++) {
+        const struct sandbox_spec *new = &review->new->sandboxes[i];
+        const struct sandbox_spec *old = map_get(&by_port, slice_of(new->port));
+        if (old && strcmp(old->id, new->id) != 0 &&
+            !slice_equal(old->policy->name, new->policy->name))
+            review_move(review, &moves, subject_of(review, "port", new->port), old->policy,
+                        new->policy);
+    }
+    map_free(&by_port, NULL);
+    map_free(&moves, NULL);
+}
+
 static const char *host_text(struct review *review, const struct host_pattern *host)
 {
     struct buffer text = {0};
@@ -249,6 +270,11 @@ static void review_ports(struct review *review)
             note(review, "bridge.ports", "port", "%slets the API attach %s", review->gained,
                  new.items[n].data);
     }
+
+    const char *uplink = review->old->bridge.uplink;
+    if (uplink && !are_texts_equal(uplink, review->new->bridge.uplink) &&
+        config_offers_port(review->new, uplink))
+        note(review, "bridge.uplink", "port", "%slets the API attach %s", review->gained, uplink);
 }
 
 static void review_ceiling(struct review *review)
@@ -290,6 +316,7 @@ static void review_all(struct review review)
 {
     review_policies(&review);
     review_sandboxes(&review);
+    review_handovers(&review);
     for (size_t i = 0; i < review.new->secret_count; i++)
         review_secret(&review, &review.new->secrets[i]);
     review_upstream(&review);

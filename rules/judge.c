@@ -421,8 +421,9 @@ bool judge_grants_address(const struct policy *policy, const struct request *req
     struct walk walk = walk_rules(policy, request->destination.host);
     for (const struct rule *rule;
          !is_granted && (rule = walk_next_for(&walk, &request->destination));)
-        is_granted = networks_contain(rule->networks, address) && allows_method(rule, &q) &&
-                     covers_path(&rule->scope, &q);
+        is_granted =
+            networks_contain(rule->networks, address) &&
+            (request->is_any || (allows_method(rule, &q) && covers_path(&rule->scope, &q)));
     arena_free(&q.arena);
     return is_granted;
 }

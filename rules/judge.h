@@ -15,6 +15,7 @@ struct request {
     struct destination destination;
     struct slice method, path, query; /* as url_parse() gave them; empty for SCHEME_TCP */
     bool is_websocket;
+    bool is_any;    /* it stands for some request to the destination, in judge_grants_address() */
     bool is_opaque; /* HTTPS that is relayed unopened, so it too has no method or path */
 };
 

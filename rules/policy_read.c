@@ -157,6 +157,8 @@ static void add_variable(struct reader *reader, setting at, struct policy *polic
 {
     if (!is_variable_name(name) || !ascii_is_letter(name.data[0]))
         reader_fail(reader, at, "a variable's name is a letter, then letters, digits and \"_\"");
+    if (slice_equal_nocase(name, S("true")) || slice_equal_nocase(name, S("false")))
+        reader_fail(reader, at, "%s cannot be a variable's name", name.data);
 
     struct variable **link = &policy->variables;
     for (; *link; link = &(*link)->next) {

@@ -36,7 +36,7 @@ void reader_fail_at(struct reader *reader, unsigned line, const char *format, ..
 const char *reader_place(struct reader *reader, unsigned line);
 
 /* Makes the empty `tree` say what the object `json` does, for a reader whose `json` is empty. A
- * member that is null is absent. */
+ * member that is null is absent, unless that would grant more. */
 void setting_from_json(struct reader *reader, config_t *tree, json_t *json);
 
 unsigned setting_line(setting s);

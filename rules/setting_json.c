@@ -45,6 +45,12 @@ static void set_scalar(struct reader *reader, config_setting_t *s, const json_t 
         config_setting_set_string(s, json_string_value(value));
 }
 
+/* Some languages write an empty list as null, and for these keys absent means "any". */
+static bool is_absent(const char *key, const json_t *value)
+{
+    return json_is_null(value) && !slice_is_among(slice_of(key), "methods paths");
+}
+
 static void fill(struct conversion *conversion, config_setting_t *s, json_t *value, unsigned depth);
 
 // NOLINTNEXTLINE(misc-no-recursion): DEPTH_MAX bounds it
@@ -84,7 +90,7 @@ static void fill(struct conversion *conversion, config_setting_t *s, json_t *val
         add_child(conversion, s, NULL, json_array_get(value, i), depth);
     for (void *at = json_object_iter(value); at && !reader->failed;
          at = json_object_iter_next(value, at))
-        if (!json_is_null(json_object_iter_value(at)))
+        if (!is_absent(json_object_iter_key(at), json_object_iter_value(at)))
             add_child(conversion, s, json_object_iter_key(at), json_object_iter_value(at), depth);
 }
 

@@ -27,15 +27,12 @@ static int open_transparent(int type, uint16_t *port)
     return socket_keep_if(ok, fd);
 }
 
-static bool open_drop_log(struct netlink *netlink)
+static bool bind_drop_log(struct netlink *netlink)
 {
     enum {
         HEADERS_SIZE = 64,
         FLUSH_CENTISECONDS = 5
     };
-    if (!netlink_open(netlink, NETLINK_NETFILTER, 0))
-        return false;
-
     struct nfgenmsg header = {.version = NFNETLINK_V0, .res_id = htons(DROP_LOG_GROUP)};
     struct nfulnl_msg_config_cmd bind = {NFULNL_CFG_CMD_BIND};
     struct nfulnl_msg_config_mode mode = {htonl(HEADERS_SIZE), NFULNL_COPY_PACKET};
@@ -45,6 +42,23 @@ static bool open_drop_log(struct netlink *netlink)
     mnl_attr_put(message, NFULA_CFG_MODE, sizeof mode, &mode);
     mnl_attr_put_u32(message, NFULA_CFG_TIMEOUT, htonl(FLUSH_CENTISECONDS));
     return netlink_call(netlink, NULL, NULL);
+}
+
+/* The relay of a supervisor that was just killed holds the group until it has died too. */
+static bool open_drop_log(struct netlink *netlink)
+{
+    enum {
+        TRIES_MAX = 100,
+        PAUSE_MS = 20
+    };
+    if (!netlink_open(netlink, NETLINK_NETFILTER, 0))
+        return false;
+    for (int tries = 1; !bind_drop_log(netlink); tries++) {
+        if (errno != EPERM || tries == TRIES_MAX)
+            return false;
+        uv_sleep(PAUSE_MS);
+    }
+    return true;
 }
 
 bool intake_open(struct intake *intake, unsigned workers, struct error *error)

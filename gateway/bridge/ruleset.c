@@ -94,12 +94,20 @@ static const char inet_rules[] =
     "    iif $wire socket transparent 1 accept\n"
     "    iif $wire drop\n"
     "  }\n"
+    /* A guest's address may have been another host's, which programs here are still talking to. */
+    "  chain to_guest {\n"
+    "    notrack\n"
+    "    meta mark & $mark_mask == $mark_base accept\n"
+    "    udp sport 53 accept\n"
+    "    tcp flags & rst == rst accept\n"
+    "    drop\n"
+    "  }\n"
     "  chain output {\n"
     "    type filter hook output priority -400\n"
     /* A socket can outlive its seat. What it resends must reach neither the uplink nor whoever
      * has that address next. */
     "    meta mark & $mark_mask == $mark_base meta mark . ip daddr != @recipients drop\n"
-    "    oif $wire notrack\n"
+    "    oif $wire goto to_guest\n"
     "  }\n"
     "  chain forward {\n"
     "    type filter hook forward priority -400\n"

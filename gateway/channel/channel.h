@@ -26,8 +26,8 @@ enum message {
     MESSAGE_POLICY,       /* b1 name, b4 canonical text */
     MESSAGE_POLICY_GONE,  /* b1 key */
     MESSAGE_SANDBOX,      /* u4 mark, the address, b1 policy's key, u1 whether that is a narrowing
-                             which MESSAGE_NARROWED will follow, b2 context, b2 CA certificate,
-                             b4 address book */
+                             which MESSAGE_NARROWED will follow, b1 key of the policy that it has
+                             narrowed from, b2 context, b2 CA certificate,      b4 address book */
     MESSAGE_SANDBOX_GONE, /* u4 mark */
 
     /* to the supervisor */

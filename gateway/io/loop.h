@@ -57,6 +57,12 @@ static inline uint64_t loop_now(const struct loop *loop)
     return uv_now(&loop->uv);
 }
 
+/* After work that may have taken long, so that the next deadline counts from now. */
+static inline void loop_update_now(struct loop *loop)
+{
+    uv_update_time(&loop->uv);
+}
+
 /* Queues `task`, unless it is queued already. */
 static inline void task_defer(struct loop *loop, struct task *task, void (*run)(struct task *task))
 {

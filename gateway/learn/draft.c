@@ -137,6 +137,9 @@ static bool find_need(struct draft *draft, const struct use *use, struct need *n
         need->rule.narrow_to = verdict.narrow_to;
         need->rule.keeps_guest_credentials =
             !request_is_raw(request) && keeps_guest_credentials(draft, request, &verdict);
+    } else if (need->sample.is_cut) {
+        /* Its unlogged end may have matched any of the host's rules. */
+        need->rule.narrow_to = judge_destination(&draft->present, to).narrow_to;
     }
     if (verdict.binding)
         *draft_uses(draft, verdict.binding) = true;

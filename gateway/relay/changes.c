@@ -82,10 +82,13 @@ static bool on_sandbox(void *owner, struct cursor *body)
     cursor_copy(body, &terms.address, sizeof terms.address);
     terms.policy = map_get(&change->worker->policies, cursor_blob(body, 1));
     terms.is_narrowing = cursor_number(body, 1);
+    terms.narrowed_from = cursor_blob(body, 1);
     terms.context = cursor_blob(body, 2);
     terms.ca_pem = cursor_blob(body, 2);
     terms.book = cursor_blob(body, 4);
 
+    /* Another's connection to what is now a guest's address would be routed to that guest. */
+    change->must_review_all |= !map_get(&change->worker->sandboxes_by_mark, MAP_KEY(mark));
     buffer_add_number(&change->marks, mark, 4);
     return terms.policy && sandbox_put(change->worker, mark, &terms);
 }

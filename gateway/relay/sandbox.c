@@ -28,16 +28,18 @@ bool sandbox_put(struct worker *worker, uint32_t mark, const struct sandbox_term
     if (!sandbox)
         sandbox = add(worker, mark, &terms->address);
 
-    if (sandbox->policy != terms->policy) {
-        policy_free(sandbox->policy);
-        sandbox->policy = policy_hold(terms->policy);
-        sandbox->policy_serial++;
-    }
+    /* A reply that a narrowing spared rests on the policy before it, and ends if that changes. */
+    sandbox->policy_serial += sandbox->policy != terms->policy ||
+                              !slice_equal(sandbox->narrowed_from, terms->narrowed_from);
+    const struct policy *policy = policy_hold(terms->policy);
+    policy_free(sandbox->policy);
+    sandbox->policy = policy;
     sandbox->is_narrowing = terms->is_narrowing;
     if (!slice_equal(sandbox->ca_pem, terms->ca_pem))
         leaf_cache_clear(&sandbox->leaves);
 
     arena_free(&sandbox->arena);
+    sandbox->narrowed_from = arena_copy(&sandbox->arena, terms->narrowed_from);
     sandbox->context = arena_copy(&sandbox->arena, terms->context);
     sandbox->ca_pem = arena_copy(&sandbox->arena, terms->ca_pem);
     book_free(&sandbox->book);

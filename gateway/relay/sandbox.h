@@ -12,7 +12,7 @@ struct sandbox_terms {
     struct address address;
     const struct policy *policy;
     bool is_narrowing;
-    struct slice context, ca_pem, book;
+    struct slice narrowed_from, context, ca_pem, book;
 };
 
 struct sandbox {
@@ -20,8 +20,8 @@ struct sandbox {
     uint32_t mark;
     struct address address;
     const struct policy *policy; /* held */
-    uint64_t policy_serial;      /* rises with each new policy */
-    struct slice context, ca_pem;
+    uint64_t policy_serial;      /* rises when that or `narrowed_from` changes */
+    struct slice narrowed_from, context, ca_pem;
     struct book book;
     struct arena arena;
     struct usage *usage;

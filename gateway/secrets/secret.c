@@ -1,6 +1,7 @@
 #include "secrets/secret.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 
@@ -31,6 +32,13 @@ static bool take_value(struct slice text, struct buffer *value, struct error *er
                     "its value has a control character; it must be one line, and not UTF-16");
     buffer_add(value, text);
     return true;
+}
+
+bool secret_is_pipe(const struct secret_source *source)
+{
+    struct stat status;
+    return source->file && stat(source->file, &status) == 0 && !S_ISREG(status.st_mode) &&
+           !S_ISDIR(status.st_mode);
 }
 
 bool secret_load(const struct secret_source *source, struct buffer *value, struct error *error)

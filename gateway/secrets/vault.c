@@ -52,7 +52,10 @@ bool vault_refresh(struct vault *vault, struct vault_entry *entry, struct error 
 {
     if (buffer_len(&entry->value))
         return true;
-    bool is_read = secret_load(entry->source, &entry->value, error);
+    bool is_read =
+        !vault->reads_pipes && secret_is_pipe(entry->source)
+            ? FAIL(error, "secret %s: a pipe is read only at the start", entry->source->name)
+            : secret_load(entry->source, &entry->value, error);
     drop_if_revoked(vault, entry);
     return is_read || entry->is_revoked;
 }
@@ -73,6 +76,16 @@ static bool was_revoked(const struct vault *vault, const struct vault *earlier, 
     return false;
 }
 
+static void carry_over(struct vault_entry *entry, const struct vault *earlier)
+{
+    const struct vault_entry *before = vault_find(earlier, slice_of(entry->source->name));
+    if (before && secret_is_pipe(entry->source) &&
+        slice_equal(slice_of(before->source->file), slice_of(entry->source->file))) {
+        buffer_add(&entry->value, buffer_view(&before->value));
+        entry->is_revoked = before->is_revoked;
+    }
+}
+
 bool vault_open(struct vault *vault, const struct config *config, const struct vault *earlier,
                 struct error *error)
 {
@@ -86,6 +99,8 @@ bool vault_open(struct vault *vault, const struct config *config, const struct v
         struct error of_no_concern_yet;
         struct vault_entry *entry = &vault->entries[i];
         entry->source = &config->secrets[i];
+        if (earlier)
+            carry_over(entry, earlier);
         if (!vault_refresh(vault, entry, &of_no_concern_yet))
             entry->is_revoked = was_revoked(vault, earlier, slice_of(entry->source->name));
     }

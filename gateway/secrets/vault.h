@@ -17,10 +17,12 @@ struct vault {
     const struct config *config;
     struct vault_entry *entries; /* one for each of the configuration's secrets */
     struct buffer revocations;
+    bool reads_pipes; /* for the owner to set while nothing else is waiting on it */
 };
 
-/* Reads what it can of the secrets. Borrows `config`. The revocations are those of `earlier`, or if
- * that is NULL, the state folder's. It is to be freed also after a failure. */
+/* Reads what it can of the secrets. Borrows `config`. The revocations, and the values that
+ * came from pipes, are those of `earlier`; if that is NULL, the revocations are the state folder's.
+ * It is to be freed also after a failure. */
 MUST_CHECK bool vault_open(struct vault *vault, const struct config *config,
                            const struct vault *earlier, struct error *error);
 void vault_free(struct vault *vault);

@@ -112,14 +112,20 @@ static struct sandbox *open_new(const struct config *config, const char *id, str
 static bool save_and_install(struct call *call, struct standing *standing, uint64_t expires_ms)
 {
     const struct config *config = call->supervisor->config;
-    struct error error;
+    const char *id = standing->spec.id;
+    bool had_folder = store_has(config->state_dir, id);
+    struct objection objection = {0};
     struct sandbox *sandbox =
-        call->subject ? call->subject : open_new(config, standing->spec.id, &error);
-    if (!sandbox || !sandbox_reserve_addresses(sandbox, config, standing, &error) ||
-        !saved_write(config->state_dir, standing, expires_ms, &error)) {
+        call->subject ? call->subject : open_new(config, id, &objection.error);
+    if (!sandbox || !sandbox_reserve_addresses(sandbox, config, standing, &objection) ||
+        !saved_write(config->state_dir, standing, expires_ms, &objection.error)) {
+        struct error error;
         if (sandbox && !call->subject)
             sandbox_free(sandbox);
-        return refuse_unsaved(call, &error);
+        if (!had_folder && !store_remove(config->state_dir, id, &error))
+            report("%s", error.text);
+        return *objection.field ? call_object(call, 409, REASON_NONE, &objection)
+                                : refuse_unsaved(call, &objection.error);
     }
     sandbox->expires_ms = expires_ms;
     registry_install(&call->supervisor->registry, sandbox, standing);

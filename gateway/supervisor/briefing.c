@@ -74,16 +74,18 @@ static void pack_policy(const struct policy *policy, struct buffer *parts)
 
 static void pack_sandbox(const struct sandbox *sandbox, struct buffer *parts)
 {
+    const struct standing *standing = sandbox->standing;
     struct buffer pem = {0};
     struct buffer body = {0};
     ca_write_certificate(sandbox->ca, &pem);
     buffer_add_number(&body, sandbox->mark, 4);
-    buffer_add(&body, MAP_KEY(sandbox->standing->spec.address));
+    buffer_add(&body, MAP_KEY(standing->spec.address));
     buffer_add_blob(&body, sandbox->briefed->key, 1);
     buffer_add_number(&body, sandbox->is_narrowing, 1);
+    buffer_add_blob(&body, standing->narrowed_to ? standing->spec.policy->key : S(""), 1);
     buffer_add_blob(&body, buffer_view(&sandbox->notes.context), 2);
     buffer_add_blob(&body, buffer_view(&pem), 2);
-    buffer_add_blob(&body, slice_first(buffer_view(&sandbox->book.text), sandbox->book_saved), 4);
+    buffer_add_blob(&body, buffer_view(&sandbox->book.text), 4);
     buffer_free(&pem);
     channel_pack(parts, MESSAGE_SANDBOX, &body);
 }
@@ -210,10 +212,14 @@ void briefing_send(struct supervisor *supervisor, struct channel *channel)
     body = audit_state(supervisor);
     channel_send(channel, MESSAGE_AUDIT_STATE, &body);
 
+    /* Together they could be larger than one message may be. */
     struct buffer parts = {0};
-    pack_upstream_and_secrets(supervisor, &parts);
-    map_each(entry, &supervisor->briefing.policies)
+    map_each(entry, &supervisor->briefing.policies) {
         pack_policy(((const struct tally *)entry->value)->policy, &parts);
+        body = change_of(0, &parts);
+        channel_send(channel, MESSAGE_CHANGE, &body);
+    }
+    pack_upstream_and_secrets(supervisor, &parts);
     map_each(entry, &supervisor->registry.by_id) {
         const struct sandbox *sandbox = entry->value;
         if (sandbox->briefed)

@@ -39,9 +39,12 @@ void child_broadcast(struct supervisor *supervisor, enum message type, struct bu
 static bool on_applied(void *owner, struct cursor *body)
 {
     struct child_link *link = owner;
-    link->applied = cursor_number(body, 8);
+    uint64_t serial = cursor_number(body, 8);
+    if (serial < link->applied || serial > link->supervisor->jobs.serial)
+        return false;
+    link->applied = serial;
     jobs_on_progress(link->supervisor);
-    return link->applied <= link->supervisor->jobs.serial;
+    return true;
 }
 
 static bool on_ready(void *owner, struct cursor *body)
@@ -272,6 +275,7 @@ void child_start(struct supervisor *supervisor)
 
     child->process.data = supervisor;
     child->is_present = child->is_running = true;
+    loop_update_now(&supervisor->loop);
     deadline_set(&supervisor->loop, &child->patience, PATIENCE_MS, on_patience_gone);
     if (status != 0) {
         report("cannot start the relay: %s", uv_strerror(status));

@@ -14,7 +14,8 @@
 
 enum {
     CLIENTS_MAX = 256, /* on each listener, so that the network cannot shut out the operator */
-    STRANGERS_MAX = 64
+    STRANGERS_MAX = 64,
+    READERS_MAX = 64 /* of those, so that there is always room for an admin */
 };
 
 struct api_client {
@@ -123,9 +124,18 @@ static void turn_away(struct api_client *client)
 static void on_verified(void *owner)
 {
     struct api_client *client = owner;
-    end_handshake(client);
+    struct control *control = &client->supervisor->control;
     snprintf(client->caller.name, sizeof client->caller.name, CERTIFICATE_PREFIX "%.*s",
              SLICE_ARG(tls_peer_name(conn_tls(client->conn))));
+    if (control_role_of(client->supervisor, &client->caller) != ROLE_ADMIN) {
+        if (control->reader_count == READERS_MAX) {
+            turn_away(client);
+            return;
+        }
+        control->reader_count++;
+        conn_count_in(client->conn, &control->reader_count);
+    }
+    end_handshake(client);
     serve(client);
 }
 

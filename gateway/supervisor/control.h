@@ -24,7 +24,8 @@ struct control {
     struct conn_group local_clients, remote_clients;
     struct list strangers; /* remote clients in their handshake, oldest first */
     size_t stranger_count;
-    struct list streams; /* the calls that follow the audit log */
+    _Atomic uint64_t reader_count; /* remote clients that are no admins */
+    struct list streams;           /* the calls that follow the audit log */
 };
 
 struct caller {

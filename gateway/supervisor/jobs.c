@@ -11,10 +11,9 @@ static void begin(struct supervisor *supervisor, struct job *job)
     struct jobs *jobs = &supervisor->jobs;
     jobs->running = job;
     job->run(supervisor, job);
-    if (briefing_send_change(supervisor, jobs->serial + 1)) {
-        jobs->serial++;
-        deadline_set(&supervisor->loop, &jobs->patience, PATIENCE_MS, on_patience_gone);
-    }
+    loop_update_now(&supervisor->loop);
+    jobs->serial += briefing_send_change(supervisor, jobs->serial + 1);
+    deadline_set(&supervisor->loop, &jobs->patience, PATIENCE_MS, on_patience_gone);
 }
 
 static void conclude(struct supervisor *supervisor)
@@ -23,6 +22,7 @@ static void conclude(struct supervisor *supervisor)
     supervisor->jobs.running = NULL;
     deadline_clear(&supervisor->jobs.patience);
     registry_settle(supervisor);
+    loop_update_now(&supervisor->loop);
     config_free(supervisor->replaced);
     supervisor->replaced = NULL;
     if (job->done)

@@ -81,30 +81,38 @@ struct sandbox *sandbox_open(const struct config *config, const char *id, struct
         sandbox_free(sandbox);
         return NULL;
     }
-    sandbox->book_saved = buffer_len(&sandbox->book.text);
     saved_read_notes(config->state_dir, id, &sandbox->notes);
     return sandbox;
 }
 
-bool sandbox_reserve_addresses(struct sandbox *sandbox, const struct config *config,
-                               const struct standing *standing, struct error *error)
+static bool reserve_all(struct book *book, const struct standing *standing,
+                        struct objection *objection)
 {
     const struct policy *policy = standing->policy;
-    struct book *book = &sandbox->book;
     for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count;
          rule++) {
         struct hostname name;
         if (!rule->is_deny && rule->host.scheme == SCHEME_TCP &&
             !(hostname_parse(&name, rule->host.name) && book_reserve(book, &name)))
-            return FAIL(error,
-                        "dns.pool has no address left for tcp://%s in sandbox %s; make it larger",
-                        rule->host.name.data, standing->spec.id);
+            return OBJECT(objection, "policy",
+                          "dns.pool has no address left for tcp://%s in sandbox %s; make it larger",
+                          rule->host.name.data, standing->spec.id);
     }
-    if (sandbox->book_saved < buffer_len(&book->text) &&
-        !saved_write_book(config->state_dir, standing->spec.id, book, error))
-        return false;
-    sandbox->book_saved = buffer_len(&book->text);
     return true;
+}
+
+bool sandbox_reserve_addresses(struct sandbox *sandbox, const struct config *config,
+                               const struct standing *standing, struct objection *objection)
+{
+    struct book draft = {.pool = config->pool};
+    struct slice known = buffer_view(&sandbox->book.text);
+    bool ok = book_read(&draft, known) && reserve_all(&draft, standing, objection) &&
+              (buffer_len(&draft.text) == known.len ||
+               saved_write_book(config->state_dir, standing->spec.id, &draft, &objection->error));
+    book_free(ok ? &sandbox->book : &draft);
+    if (ok)
+        sandbox->book = draft;
+    return ok;
 }
 
 void sandbox_free(struct sandbox *sandbox)

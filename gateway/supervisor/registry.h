@@ -16,7 +16,6 @@ struct sandbox {
     struct ca *ca;
     struct bucket unlisted_names; /* that it has had certificates for */
     struct book book;
-    size_t book_saved;  /* how much of the book's text is on disk */
     struct notes notes; /* `bytes_up` is as last saved */
 
     const struct policy *briefed; /* what workers have for it; NULL if they do not know it */
@@ -66,9 +65,11 @@ MUST_CHECK bool registry_check_seat(struct supervisor *supervisor, const struct 
 /* A sandbox with what the state folder has of it, and a new CA if it has none. */
 struct sandbox *sandbox_open(const struct config *config, const char *id, struct error *error);
 
-/* Gives each of the policy's tcp:// names an address, and saves it before any guest can be told. */
+/* Gives each of the policy's tcp:// names an address, and saves it before any guest can be told.
+ * The objection names a field if it is the pool that is full. */
 MUST_CHECK bool sandbox_reserve_addresses(struct sandbox *sandbox, const struct config *config,
-                                          const struct standing *standing, struct error *error);
+                                          const struct standing *standing,
+                                          struct objection *objection);
 
 /* For one that was never installed. */
 void sandbox_free(struct sandbox *sandbox);

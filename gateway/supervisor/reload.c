@@ -120,6 +120,9 @@ static enum reload_outcome apply(struct supervisor *supervisor, struct draft *dr
 
     diff_configs(diff, supervisor->config, draft->config);
     roster_diff(&draft->roster, diff);
+    if (same_text(supervisor->config->control.client_ca, draft->config->control.client_ca) &&
+        !same_text(supervisor->control.keys.client_ca.text, draft->keys.client_ca.text))
+        diff_add_widening(diff, "control.client_ca", "trust", "has new contents");
     if (diff->is_wider && !may_widen) {
         error_set(error, "the file widens what is allowed, and that needs approval");
         return RELOAD_WIDENS;

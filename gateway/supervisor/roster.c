@@ -5,6 +5,9 @@
 #include "base/alloc.h"
 #include "supervisor/state.h"
 
+#define SUSPENDED "sandbox %s is suspended, and passes nothing: %s"
+#define LEFT_OUT  "sandbox %s is left out, and passes nothing: %s"
+
 struct entry {
     struct standing *standing;
     struct sandbox *sandbox; /* NULL for a new one, until it is prepared */
@@ -76,10 +79,13 @@ bool roster_add_saved(struct roster *roster, struct error *error)
     bool ok = saved_list(state_dir, &ids, error);
     for (struct slice rest = buffer_view(&ids); ok && rest.len;) {
         const char *id = slice_split(&rest, '\0').data;
-        struct saved saved;
-        ok = saved_read(state_dir, id, &saved, error);
-        if (saved.definition && !add_definition(roster, id, &saved, error))
-            report("sandbox %s is suspended, and passes nothing: %s", id, error->text);
+        struct saved saved = {0};
+        if (map_get(&roster->entries, slice_of(id)))
+            continue;
+        if (!saved_read(state_dir, id, &saved, error))
+            report(LEFT_OUT, id, error->text);
+        else if (saved.definition && !add_definition(roster, id, &saved, error))
+            report(SUSPENDED, id, error->text);
         json_decref(saved.json);
     }
     buffer_free(&ids);
@@ -136,33 +142,72 @@ const struct secret_source *roster_missing_secret(const struct roster *roster, s
     return NULL;
 }
 
+static void diff_standings(const struct roster *roster, struct diff *diff, const char *subject,
+                           const struct sandbox *before, const struct standing *new)
+{
+    const struct standing *old = before ? before->standing : NULL;
+    if (old && (old->narrowed_to || old->problem) &&
+        !slice_equal(old->policy->name, new->policy->name))
+        diff_policies(diff, subject, (struct stance){roster->supervisor->config, old->policy},
+                      (struct stance){roster->config, new->policy});
+}
+
 void roster_diff(const struct roster *roster, struct diff *diff)
 {
+    const struct registry *registry = &roster->supervisor->registry;
     struct arena arena = {0};
     map_each(at, &roster->entries) {
         const struct entry *entry = at->value;
-        const struct standing *old = entry->sandbox ? entry->sandbox->standing : NULL;
-        const struct standing *new = entry->standing;
-        if (old && (old->narrowed_to || old->problem) &&
-            !slice_equal(old->policy->name, new->policy->name))
-            diff_policies(diff, arena_printf(&arena, "sandbox %s", new->spec.id),
-                          (struct stance){roster->supervisor->config, old->policy},
-                          (struct stance){roster->config, new->policy});
+        const struct sandbox_spec *spec = &entry->standing->spec;
+        diff_standings(roster, diff, arena_printf(&arena, "sandbox %s", spec->id), entry->sandbox,
+                       entry->standing);
+        if (!spec->port)
+            continue;
+
+        const char *claim = arena_printf(&arena, "port %s", spec->port);
+        const struct sandbox_spec *holder = map_get(&registry->claims, slice_of(claim));
+        if (holder && strcmp(holder->id, spec->id) != 0)
+            diff_standings(roster, diff, claim, registry_find(registry, slice_of(holder->id)),
+                           entry->standing);
     }
     arena_free(&arena);
 }
 
+/* A sandbox of the API's that passes nothing now must not stand in the way of the others. */
+static bool prepare(struct roster *roster, struct entry *entry, struct error *error)
+{
+    struct standing *standing = entry->standing;
+    const char *id = standing->spec.id;
+    bool may_fail = standing->definition &&
+                    (!entry->sandbox || standing_is_suspended(entry->sandbox->standing));
+    if (!entry->sandbox && !(entry->sandbox = sandbox_open(roster->config, id, error))) {
+        if (may_fail)
+            report(LEFT_OUT, id, error->text);
+        return may_fail;
+    }
+
+    struct objection objection = {0};
+    if (sandbox_reserve_addresses(entry->sandbox, roster->config, standing, &objection))
+        return true;
+    *error = objection.error;
+    if (may_fail) {
+        report(SUSPENDED, id, error->text);
+        entry->standing =
+            standing_suspended(id, standing->definition, standing->narrowed_to, error->text);
+        standing_free(standing);
+    }
+    return may_fail;
+}
+
 bool roster_prepare(struct roster *roster, struct error *error)
 {
+    map_free(&roster->claims, NULL);
     size_t count = roster->supervisor->registry.by_slot.count;
     map_each(at, &roster->entries) {
         struct entry *entry = at->value;
         if (!entry->sandbox && ++count > SANDBOXES_MAX)
             return FAIL(error, "a gateway has at most %d sandboxes", SANDBOXES_MAX);
-        if (!entry->sandbox)
-            entry->sandbox = sandbox_open(roster->config, entry->standing->spec.id, error);
-        if (!entry->sandbox ||
-            !sandbox_reserve_addresses(entry->sandbox, roster->config, entry->standing, error))
+        if (!prepare(roster, entry, error))
             return false;
     }
     return true;
@@ -178,6 +223,8 @@ void roster_install(struct roster *roster)
     }
     map_each(at, &roster->entries) {
         struct entry *entry = at->value;
+        if (!entry->sandbox)
+            continue;
         entry->sandbox->expires_ms = entry->expires_ms;
         registry_install(registry, entry->sandbox, entry->standing);
         *entry = (struct entry){0};

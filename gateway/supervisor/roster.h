@@ -18,7 +18,8 @@ struct roster {
 MUST_CHECK bool roster_add_file(struct roster *roster, struct error *error);
 
 /* At a start: adds the API's sandboxes from the state folder. One that the file no longer has room
- * for is suspended, since refusing to start would cut off all the others. */
+ * for is suspended, and one whose files are damaged is left out, since refusing to start would cut
+ * off all the others. */
 MUST_CHECK bool roster_add_saved(struct roster *roster, struct error *error);
 
 /* At a reload: adds the API's sandboxes from the registry. One that would be suspended is an error.
@@ -30,7 +31,8 @@ MUST_CHECK bool roster_add_live(struct roster *roster, struct error *error);
 const struct secret_source *roster_missing_secret(const struct roster *roster, struct vault *vault,
                                                   struct error *error);
 
-/* Adds what changes for a sandbox beyond what the two files show: it is narrowed or suspended. */
+/* Adds what the two files do not show: what changes for a sandbox that is narrowed or suspended,
+ * and for the guest at such a one's port. */
 void roster_diff(const struct roster *roster, struct diff *diff);
 
 /* Gets CAs and addresses ready, which is the last thing that can fail. */

@@ -186,9 +186,11 @@ static bool lock_state(struct supervisor *supervisor, struct error *error)
 static bool load_sandboxes(struct supervisor *supervisor, struct error *error)
 {
     struct roster roster = {supervisor, supervisor->config};
-    bool ok = !roster_missing_secret(&roster, &supervisor->vault, error) &&
-              roster_add_file(&roster, error) && lock_state(supervisor, error) &&
-              roster_add_saved(&roster, error) && roster_prepare(&roster, error);
+    supervisor->vault.reads_pipes = true;
+    bool ok = !roster_missing_secret(&roster, &supervisor->vault, error);
+    supervisor->vault.reads_pipes = false;
+    ok = ok && roster_add_file(&roster, error) && lock_state(supervisor, error) &&
+         roster_add_saved(&roster, error) && roster_prepare(&roster, error);
     if (ok)
         roster_install(&roster);
     roster_free(&roster);

@@ -49,10 +49,11 @@ static struct site_key key_of(const struct request *request)
     return key;
 }
 
-static struct request request_of(const struct site_key *key)
+static struct request any_request_to(const struct site_key *key)
 {
     struct request request = {
-        .destination = {(enum scheme)key->bytes[0], slice_make(key->bytes + 4, key->len - 4)}};
+        .destination = {(enum scheme)key->bytes[0], slice_make(key->bytes + 4, key->len - 4)},
+        .is_any = true};
     memcpy(&request.destination.port, key->bytes + 2, sizeof request.destination.port);
     return request;
 }
@@ -250,7 +251,7 @@ void pool_review(struct pool *pool, const struct policy *policy)
 {
     list_each(node, &pool->origins) {
         struct origin *origin = CONTAINER_OF(node, struct origin, in_pool);
-        struct route route = {policy, request_of(&origin->site->key)};
+        struct route route = {policy, any_request_to(&origin->site->key)};
         origin->is_unwanted = judge_destination(policy, &route.request.destination).fault.reason ||
                               !reach_is_permitted(&origin->reach, pool->dialler, &route);
         if (origin->is_unwanted && node_is_listed(&origin->in_idle))

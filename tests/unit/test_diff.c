@@ -392,6 +392,7 @@ static const struct {
     {PORTS("'tap0', 'tap1*', 'tap[23]'"), PORTS("'tap*'"), "+bridge.ports", "-bridge.ports"},
     {PORTS("'tap?'"), PORTS("'tap?', 'tap0'"), "", ""},
     {PORTS("'tap?'"), PORTS("'tap*'"), "+bridge.ports", "-bridge.ports"},
+    {"bridge = { ports = 'eth*'; uplink = 'eth0'; };", PORTS("'eth*'"), "+bridge.uplink", "-bridge.uplink"},
 
     {CEILING("only_a"), POLICIES, "+control.ceiling", "-control.ceiling"},
     {CEILING("none"), CEILING("only_a"), "+control.ceiling", "-control.ceiling"},

@@ -21,6 +21,10 @@ def rule(**settings):
 
 # The field to blame, and what to change in a good body.
 BAD_VALUES = [
+    ("policy.env.true", policy(env={"true": "x"})),
+    ("policy.env.FALSE", policy(env={"FALSE": "x"})),
+    ("policy.allow[1].methods", rule(methods=None)),
+    ("policy.allow[1].paths", rule(paths=None)),
     ("port", {"port": 7}),
     ("port", {"port": "tap" + "9" * 13}),
     ("port", {"port": 'tap" }'}),

@@ -297,3 +297,39 @@ def test_content_is_withheld_when_the_narrowing_cannot_be_saved(gateway, guest, 
     gateway.restart()
     assert guest.get(WEB + "/").body == b"untrusted"
     assert state(gateway) == ("careful", "coding")
+
+
+@pytest.mark.parametrize("change", ["put", "reload"])
+def test_spared_reply_ends_with_the_next_change_of_policy(gateway, api, tenant, origin, change):
+    gateway.start()
+    gateway.put_sandbox("box", tenant.seat).expect(201)
+    download = flows.open_stream(tenant.connect(WEB), origin)
+    api.put("/v1/sandboxes/box/context", {"tool_call": "next"}).expect(204)
+    gateway.reload().expect(200)
+    download.origin.send(b"x")
+    assert not download.guest.is_cut()
+
+    if change == "put":
+        gateway.put_sandbox("box", tenant.seat, "careful").expect(200)
+    else:
+        gateway.reload(allow=[API], deny=["web.example.com"]).expect(200)
+
+    assert download.guest.is_cut()
+
+
+@pytest.mark.usefixtures("origin")
+def test_narrowed_guest_cannot_be_handed_to_a_fresh_sandbox_unasked(gateway, guest):
+    gateway.config["sandboxes"].append({"id": "spare", "policy": "coding"})
+    gateway.start()
+    assert guest.get(WEB + "/").status == 200
+    gateway.config["sandboxes"] = [
+        {"id": "dev1", "policy": "coding"},
+        {"id": "spare", "policy": "coding", **guest.seat.place()},
+    ]
+
+    changes = gateway.reload().problem(409)["diff"]["changes"]
+
+    assert {change["subject"] for change in changes} == {f"port {guest.seat.port}"}
+    assert way_out(guest) == SHUT
+    gateway.reload(widen=True).expect(200)
+    assert way_out(guest) == OPEN

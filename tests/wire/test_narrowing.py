@@ -1,12 +1,15 @@
 """A narrowing cuts what is no longer allowed before the call returns, and nothing else."""
 
 import queue
+import socket
 import ssl
+from dataclasses import replace
 
 import pytest
 
 from lab import flows
 from lab.gateway import DEFAULT_POLICY
+from lab.network import Seat
 from lab.pairings import each_origin, each_pairing, each_route, from_h2
 from lab.process import PATIENCE
 
@@ -249,3 +252,38 @@ def test_address_that_becomes_a_guests_is_out_of_reach(gateway, guest, origin, n
 
     assert {each.get("/after").refusal() for each in connections} == {(403, "address_forbidden")}
     assert "/after" not in origin.targets_seen()
+
+
+def test_change_keeps_the_pool_of_a_rule_with_networks_and_methods(gateway, api, guest, origin):
+    gateway.config["upstream"]["networks"] = []
+    gateway.start(allow=[{"host": API, "methods": ["GET"], "networks": ["198.51.100.0/24"]}])
+    connection = guest.connect(API)
+
+    for number in range(3):
+        assert connection.get("/").status == 200
+        api.put("/v1/sandboxes/dev1/context", {"tool_call": str(number)}).expect(204)
+
+    assert len(origin.visits) == 1
+
+
+def test_new_guest_at_an_origins_address_gets_nothing_meant_for_it(
+    gateway, guest, origin, names, network, cleanup
+):
+    address = "198.51.100.8"
+    network.add_internet_address(address)
+    names.point("mirror.example.com", address)
+    seat = Seat.number(5)
+    with network.add_guest(seat).entered():
+        wire = cleanup(socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(0x0800)))
+    gateway.start()
+    upload = flows.open_stream(guest.connect("http://mirror.example.com"), origin)
+    with gateway.host.entered():
+        own_program = cleanup(socket.create_connection((address, 80)))
+
+    gateway.put_sandbox("box", replace(seat, address=address), {}).expect(201)
+
+    assert upload.guest.is_cut()
+    own_program.send(b"private")
+    wire.settimeout(0.5)
+    with pytest.raises(TimeoutError):
+        wire.recv(2000)

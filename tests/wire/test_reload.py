@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -252,3 +253,57 @@ def test_new_port_pattern_seals_its_ports_and_lends_them(gateway, plug_in):
     process.wait_until(lambda: gateway.host.run(*command).stdout, "the port to be sealed")
     gateway.put_sandbox("box", tenant.seat).expect(201)
     assert tenant.get(URL).status == 200
+
+
+@pytest.mark.usefixtures("origin")
+def test_port_that_passes_to_a_wider_sandbox_is_a_widening(gateway, guest):
+    gateway.config["policies"]["closed"] = {}
+    closed, wide = {"id": "dev1", "policy": "closed"}, {"id": "spare", "policy": "coding"}
+    gateway.config["sandboxes"] = [{**closed, **guest.seat.place()}, wide]
+    gateway.start()
+    gateway.config["sandboxes"] = [closed, {**wide, **guest.seat.place()}]
+
+    assert gateway.reload().problem(409)["diff"]["changes"][0]["subject"] == "port tap0"
+
+    assert guest.get(MIRROR + "/").refusal() == (403, "host_not_allowed")
+    gateway.reload(widen=True).expect(200)
+    assert guest.get(MIRROR + "/").status == 200
+
+
+def as_pipe(path, text, delay=0):
+    """Replaces the file with a pipe that gives `text` once, `delay` seconds after it is opened."""
+
+    def feed():
+        with path.open("w") as pipe:
+            time.sleep(delay)
+            pipe.write(text)
+
+    path.unlink()
+    os.mkfifo(path, 0o600)
+    threading.Thread(target=feed, daemon=True).start()
+
+
+@pytest.mark.usefixtures("origin")
+def test_slow_reload_is_not_blamed_on_the_relay(gateway, guest, audit):
+    gateway.start()
+    relay = gateway.relay_pid()
+    guest.ca_file()
+    as_pipe(gateway.config_file, gateway.config_file.read_text(), delay=16)
+
+    os.kill(gateway.daemon.pid, signal.SIGHUP)
+    process.wait_until(lambda: audit.records(action="reload"), "the reload", 16 + process.PATIENCE)
+
+    assert guest.get(URL).status == 200
+    assert gateway.relay_pid() == relay
+
+
+def test_secret_from_a_pipe_is_read_once_and_only_if_needed(gateway, guest, origin, folder):
+    as_pipe(folder / "llm.key", gateway.secrets["llm"])
+    os.mkfifo(folder / "unused.key")
+    gateway.config["secrets"]["unused"] = {"file": "unused.key"}
+    gateway.start(allow=[URL], credentials=[{"host": "api.example.com", "secret": "llm"}])
+
+    gateway.reload().expect(200)
+
+    assert guest.get(URL).status == 200
+    assert origin.only_request().headers.get("Authorization") == f"Bearer {gateway.secrets['llm']}"

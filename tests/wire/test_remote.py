@@ -234,3 +234,26 @@ def test_no_session_is_resumed(gateway, listener, version):
             return tls.session
 
     connect(connect(None))
+
+
+def test_readers_leave_room_for_an_admin(gateway, listener, cleanup):
+    gateway.start()
+    for _ in range(64):
+        cleanup(listener.reader.events())
+
+    assert not listener.reader.answers()
+    assert listener.admin.answers()
+
+
+def test_new_client_authority_is_a_widening(gateway, listener, folder):
+    gateway.start()
+    other = pki.new_root("Other")
+    newcomer = listener.client(listener.issue(ADMIN, other))
+    with (folder / "clients.pem").open("a") as roots:
+        roots.write(pki.pem(other.certificate))
+
+    assert gateway.reload().problem(409)["diff"]["changes"][0]["subject"] == "control.client_ca"
+
+    assert not newcomer.answers()
+    gateway.reload(widen=True).expect(200)
+    assert newcomer.answers()

@@ -1,5 +1,7 @@
 """The state folder: what earlier releases wrote, what later ones may, and a disk that fails."""
 
+from contextlib import contextmanager
+
 import pytest
 from cryptography.hazmat.primitives import serialization
 
@@ -8,6 +10,7 @@ from lab.network import Seat
 
 URL = "https://api.example.com/"
 BOX = "/v1/sandboxes/box"
+FILES = ("sandbox.json", "ca.pem", "addresses")
 
 
 def write_first_format(state, authority):
@@ -79,28 +82,80 @@ def test_later_format_is_refused_and_left_alone(gateway, folder):
     assert census.state_files(gateway) == before
 
 
+def with_raw_grants(count, stem="db"):
+    return {"allow": [URL, *(f"tcp://{stem}{n}.example.com:22" for n in range(count))]}
+
+
+@contextmanager
+def damaged(path):
+    whole = path.read_bytes()
+    path.write_bytes(whole[:8])
+    yield
+    assert path.read_bytes() == whole[:8]
+    path.write_bytes(whole)
+
+
 @pytest.mark.usefixtures("origin")
-def test_damaged_file_stops_the_start_and_is_named(gateway, api, tenant, folder):
-    gateway.start()
-    gateway.put_sandbox("box", tenant.seat, {"allow": [URL, "tcp://db.example.com:22"]}).expect(201)
+def test_damaged_file_stops_the_start_and_is_named(gateway, api, guest, folder):
+    gateway.start(**with_raw_grants(1))
     api.post("/v1/secrets/llm/revoke").expect(204)
+    api.delete("/v1/sandboxes/dev1/narrowing").expect(200)
     gateway.stop()
 
-    for name in (
-        "revoked",
-        *(f"sandboxes/box/{n}" for n in ("sandbox.json", "ca.pem", "addresses")),
-    ):
-        path = folder / "state" / name
-        whole = path.read_bytes()
-        path.write_bytes(whole[:8])
-        result = gateway.command("serve")
+    for name in ("revoked", *(f"sandboxes/dev1/{name}" for name in FILES)):
+        with damaged(folder / "state" / name):
+            result = gateway.command("serve")
         assert result.returncode == 2
         assert name in result.stderr
-        path.write_bytes(whole)
 
-    assert tenant.is_cut_off()
+    assert guest.is_cut_off()
+    gateway.start()
+    assert guest.get(URL).status == 200
+
+
+@pytest.mark.usefixtures("origin")
+def test_damaged_sandbox_of_the_api_is_left_out_alone(gateway, api, guest, tenant, folder):
+    gateway.start()
+    gateway.put_sandbox("box", tenant.seat, with_raw_grants(1)).expect(201)
+    gateway.stop()
+
+    for name in FILES:
+        with damaged(folder / "state/sandboxes/box" / name):
+            gateway.start()
+            assert f"sandboxes/box/{name}" in gateway.daemon.output()
+            api.get(BOX).problem(404)
+            assert tenant.is_cut_off()
+            assert guest.get(URL).status == 200
+            gateway.stop()
+
     gateway.start()
     assert tenant.get(URL).status == 200
+
+
+@pytest.mark.usefixtures("origin")
+def test_sandbox_that_a_smaller_pool_cannot_hold_is_suspended(gateway, guest, tenant):
+    gateway.start()
+    gateway.put_sandbox("box", tenant.seat, with_raw_grants(40)).expect(201)
+    gateway.config["dns"]["pool"] = "198.18.5.0/27"
+
+    gateway.restart()
+
+    assert "dns.pool" in gateway.sandbox("box")["problem"]
+    assert tenant.is_cut_off()
+    assert guest.get(URL).status == 200
+
+
+def test_put_that_the_pool_cannot_hold_leaves_nothing_behind(gateway):
+    gateway.start()
+    gateway.put_sandbox("box", policy=with_raw_grants(1)).expect(201)
+    before = census.state_files(gateway)
+
+    for name in ("box", "new"):
+        answer = gateway.put_sandbox(name, policy=with_raw_grants(300, "many"), widen=True)
+        assert answer.problem(409)["field"] == "policy"
+
+    assert census.state_files(gateway) == before
+    gateway.put_sandbox("box", policy=with_raw_grants(200), widen=True).expect(200)
 
 
 @pytest.mark.usefixtures("origin")

@@ -1,3 +1,3 @@
-foreach(module audit bridge channel cli demo dns http io kit learn relay secrets supervisor tls upstream)
+foreach(module audit bridge channel cli demo dhcp dns http io kit learn relay secrets supervisor tls upstream)
   add_subdirectory(${module})
 endforeach()

@@ -1,5 +1,6 @@
 postern_module(rules
-  SOURCES address.c config.c config_control.c config_proxy.c config_sandboxes.c definition.c
+  SOURCES address.c config.c config_control.c config_dhcp.c config_proxy.c config_sandboxes.c
+          definition.c inbound.c seating.c
           digest.c hostname.c json.c judge.c lint.c objection.c path.c policy.c policy_read.c
           policy_write.c reason.c setting.c setting_host.c setting_json.c slots.c standing.c
           syntax.c url.c

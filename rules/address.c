@@ -3,6 +3,8 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 
+#include "base/cursor.h"
+
 enum {
     V4_OFFSET = 12,
     V4_PREFIX_BITS = 96
@@ -81,6 +83,19 @@ bool address_is_v4(const struct address *address)
 struct slice address_bytes(const struct address *address)
 {
     return slice_skip(slice_make(address->bytes, 16), address_is_v4(address) ? V4_OFFSET : 0);
+}
+
+uint32_t address_v4_number(const struct address *address)
+{
+    assert(address_is_v4(address));
+    struct cursor bytes = cursor_over(address_bytes(address));
+    return (uint32_t)cursor_number(&bytes, 4);
+}
+
+struct address address_from_v4_number(uint32_t number)
+{
+    uint32_t bytes = htonl(number);
+    return address_from_bytes(slice_make(&bytes, sizeof bytes));
 }
 
 bool address_parse(struct address *out, struct slice text)

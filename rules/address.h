@@ -9,7 +9,9 @@ struct address {
 };
 
 enum {
-    DNS_PORT = 53
+    DNS_PORT = 53,
+    DHCP_SERVER_PORT = 67,
+    DHCP_CLIENT_PORT = 68
 };
 
 struct endpoint {
@@ -37,6 +39,9 @@ struct address address_from_bytes(struct slice bytes);
 bool address_is_v4(const struct address *address);
 /* The 4 or 16 bytes that go on the wire. */
 struct slice address_bytes(const struct address *address);
+/* Of an IPv4 address, in the host's byte order. */
+uint32_t address_v4_number(const struct address *address);
+struct address address_from_v4_number(uint32_t number);
 MUST_CHECK bool address_parse(struct address *out, struct slice text);
 struct address_text address_text(const struct address *address);
 

@@ -238,9 +238,10 @@ static void read_root(struct reader *reader, setting root, struct config *config
     setting version = setting_member(root, "version");
     if (setting_number(reader, version, 0, INT32_MAX, 1) != 1)
         reader_fail(reader, version, "this Postern reads only \"version = 1;\"");
-    setting_check_group(reader, root,
-                        "version bridge state_dir control audit dns workers relay_user upstream "
-                        "secrets policies sandboxes");
+    setting_check_group(
+        reader, root,
+        "version bridge state_dir control audit dns dhcp workers relay_user upstream "
+        "secrets policies sandboxes");
     if (!version)
         reader_fail(reader, root, "\"version\" is missing; start the file with: version = 1;");
 
@@ -253,6 +254,7 @@ static void read_root(struct reader *reader, setting root, struct config *config
     read_bridge(reader, setting_member(root, "bridge"), config);
     read_audit(reader, setting_member(root, "audit"), config);
     read_dns(reader, setting_member(root, "dns"), config);
+    config_read_dhcp(reader, setting_member(root, "dhcp"), &config->dhcp);
     read_secrets(reader, setting_member(root, "secrets"), config);
     read_upstream(reader, setting_member(root, "upstream"), config);
     read_policies(reader, setting_member(root, "policies"), config);

@@ -1,6 +1,7 @@
 /* The configuration, validated and with its defaults filled in. It owns all that it points to. */
 #pragma once
 
+#include "rules/inbound.h"
 #include "rules/policy.h"
 
 #define CONFIG_SIZE_MAX (16 * MIB)
@@ -53,10 +54,13 @@ struct label {
 struct sandbox_spec {
     const char *id;
     const char *port; /* NULL when parked */
+    uint16_t vlan;    /* 0 for none */
+    bool shares_port;
     struct mac mac;
     bool has_address; /* only a parked sandbox may lack one */
     struct address address;
     const struct policy *policy;
+    struct openings inbound;
     struct label *labels;
     size_t label_count;
     unsigned line, index; /* in the file, and in its list */
@@ -65,22 +69,15 @@ struct sandbox_spec {
 #define SANDBOX_ID_RULE "an id is 1 to 64 letters, digits and ._- and starts with a letter or digit"
 bool sandbox_id_is_valid(struct slice id);
 
-/* Whether both have a port, and the same port, MAC and address. */
-bool sandboxes_share_seat(const struct sandbox_spec *a, const struct sandbox_spec *b);
-
-/* What no two sandboxes may share. `key` is the setting's, and `text` is that key and its value. */
-struct sandbox_claims {
-    size_t count;
-    struct {
-        const char *key;
-        char text[64];
-    } items[3];
+struct dhcp_settings {
+    bool is_on;
+    bool is_required; /* the file asks for it, so the gateway does not start without */
+    bool has_router;
+    unsigned prefix_bits;
+    struct address router, dns[4];
+    size_t dns_count; /* 0 for the router */
+    uint32_t lease_s;
 };
-
-struct sandbox_claims sandbox_claims(const struct sandbox_spec *spec);
-
-/* Maps the text of each to `spec`. */
-void sandbox_add_claims(struct sandbox_spec *spec, struct map *claims);
 
 struct config {
     const char *path;
@@ -103,6 +100,7 @@ struct config {
     } bridge;
 
     struct network pool;
+    struct dhcp_settings dhcp;
 
     struct {
         struct endpoint resolvers[RESOLVERS_MAX];

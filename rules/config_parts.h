@@ -25,7 +25,15 @@ void config_read_proxy(struct reader *reader, setting s, struct config *config);
 /* Needs the policies to have been read. */
 void config_read_control(struct reader *reader, setting group, struct config *config);
 
-/* What a sandbox has both in the file and in the API: its port, MAC, address and labels. */
+/* One IPv4 address that a host on a wire could have. */
+struct address config_read_unicast(struct reader *reader, setting s);
+
+void config_read_dhcp(struct reader *reader, setting s, struct dhcp_settings *dhcp);
+struct openings config_read_inbound(struct reader *reader, setting list,
+                                    const struct config *config);
+
+/* What a sandbox has both in the file and in the API: those keys, but for its id and its policy. */
+#define SANDBOX_KEYS "id policy port vlan shared_port mac address inbound labels"
 void config_read_sandbox(struct reader *reader, setting s, const struct config *config,
                          struct sandbox_spec *spec);
 

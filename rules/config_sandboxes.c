@@ -2,8 +2,10 @@
 #include <stdio.h>
 
 #include "rules/config_parts.h"
+#include "rules/seating.h"
 
 enum {
+    VLAN_MAX = 4094,
     LABELS_MAX = 32,
     LABEL_VALUE_MAX = 256
 };
@@ -46,21 +48,37 @@ static void read_mac(struct reader *reader, setting s, struct mac *mac)
         reader_fail(reader, s, "the MAC address %s is multicast, zero or the bridge's", text.data);
 }
 
-static void read_address(struct reader *reader, setting s, const struct config *config,
-                         struct address *address)
+struct address config_read_unicast(struct reader *reader, setting s)
 {
     static const struct network loopback = {{{[10] = 0xff, 0xff, 127}}, 96 + 8};
 
+    struct address address = {0};
     struct slice text = setting_word(reader, s);
-    if (!address_parse(address, text) || !address_is_v4(address) ||
-        address_classify(address) == ADDRESS_INVALID || network_contains(&loopback, address))
+    if (!address_parse(&address, text) || !address_is_v4(&address) ||
+        address_classify(&address) == ADDRESS_INVALID || network_contains(&loopback, &address))
         reader_fail(reader, s, "\"%s\" is not one IPv4 unicast address, such as \"192.0.2.10\"",
                     text.data);
+    return address;
+}
+
+static void read_address(struct reader *reader, setting s, const struct config *config,
+                         struct address *address)
+{
+    *address = config_read_unicast(reader, s);
+    struct address_text shown = address_text(address);
     if (network_contains(&config->pool, address))
-        reader_fail(reader, s, "the address %s lies in the DNS pool", text.data);
+        reader_fail(reader, s, "the address %s lies in the DNS pool", shown.text);
     for (size_t i = 0; i < config->upstream.resolver_count; i++)
         if (!memcmp(address, &config->upstream.resolvers[i].address, sizeof *address))
-            reader_fail(reader, s, "the address %s is an upstream resolver's", text.data);
+            reader_fail(reader, s, "the address %s is an upstream resolver's", shown.text);
+
+    const struct dhcp_settings *dhcp = &config->dhcp;
+    bool is_given_out = dhcp->has_router && !memcmp(address, &dhcp->router, sizeof *address);
+    for (size_t i = 0; i < dhcp->dns_count; i++)
+        is_given_out |= !memcmp(address, &dhcp->dns[i], sizeof *address);
+    if (is_given_out)
+        reader_fail(reader, s, "the address %s is the router's or a resolver's in \"dhcp\"",
+                    shown.text);
 }
 
 static void read_labels(struct reader *reader, setting group, struct sandbox_spec *spec)
@@ -101,6 +119,9 @@ void config_read_sandbox(struct reader *reader, setting s, const struct config *
     if (address)
         read_address(reader, address, config, &spec->address);
     spec->has_address = address != NULL;
+    spec->vlan = (uint16_t)setting_number(reader, setting_member(s, "vlan"), 1, VLAN_MAX, 0);
+    spec->shares_port = setting_bool(reader, setting_member(s, "shared_port"));
+    spec->inbound = config_read_inbound(reader, setting_member(s, "inbound"), config);
     read_labels(reader, setting_member(s, "labels"), spec);
 }
 
@@ -110,7 +131,7 @@ static void read_entry(struct reader *reader, setting s, const struct config *co
     if (setting_member(s, "ttl"))
         reader_fail(reader, setting_member(s, "ttl"),
                     "\"ttl\" is for sandboxes that the API makes; this one lasts while it is here");
-    setting_check_group(reader, s, "id port mac address policy labels");
+    setting_check_group(reader, s, SANDBOX_KEYS);
     spec->line = setting_line(s);
 
     struct slice id = setting_word(reader, setting_require(reader, s, "id"));
@@ -124,48 +145,6 @@ static void read_entry(struct reader *reader, setting s, const struct config *co
         config_require_policy(reader, config, setting_word(reader, policy), setting_line(policy));
 }
 
-bool sandboxes_share_seat(const struct sandbox_spec *a, const struct sandbox_spec *b)
-{
-    return a->port && b->port && !strcmp(a->port, b->port) &&
-           !memcmp(&a->mac, &b->mac, sizeof a->mac) &&
-           !memcmp(&a->address, &b->address, sizeof a->address);
-}
-
-static void add_claim(struct sandbox_claims *claims, const char *key, const char *value)
-{
-    claims->items[claims->count].key = key;
-    snprintf(claims->items[claims->count++].text, sizeof claims->items->text, "%s %s", key, value);
-}
-
-struct sandbox_claims sandbox_claims(const struct sandbox_spec *spec)
-{
-    struct sandbox_claims claims = {0};
-    if (spec->has_address)
-        add_claim(&claims, "address", address_text(&spec->address).text);
-    if (spec->port) {
-        add_claim(&claims, "port", spec->port);
-        add_claim(&claims, "mac", mac_text(&spec->mac).text);
-    }
-    return claims;
-}
-
-void sandbox_add_claims(struct sandbox_spec *spec, struct map *claims)
-{
-    struct sandbox_claims own = sandbox_claims(spec);
-    for (size_t i = 0; i < own.count; i++)
-        map_put(claims, slice_of(own.items[i].text), spec);
-}
-
-static void claim(struct reader *reader, setting at, struct map *taken, const char *text,
-                  struct sandbox_spec *spec)
-{
-    const struct sandbox_spec *owner = map_get(taken, slice_of(text));
-    if (owner)
-        reader_fail(reader, at, "the %s is already used by sandbox %s, line %u", text, owner->id,
-                    owner->line);
-    map_put(taken, slice_of(text), spec);
-}
-
 void config_read_sandboxes(struct reader *reader, setting list, struct config *config)
 {
     config->sandbox_count = setting_item_count(list);
@@ -173,20 +152,31 @@ void config_read_sandboxes(struct reader *reader, setting list, struct config *c
     if (config->sandbox_count > SANDBOXES_MAX)
         reader_fail(reader, list, "a gateway has at most %d sandboxes", SANDBOXES_MAX);
 
-    struct map taken = {0};
+    struct map by_id = {0};
+    struct seating seating = {0};
     for (size_t i = 0; i < config->sandbox_count && !reader->failed; i++) {
         setting s = setting_item(list, i);
         struct sandbox_spec *spec = &config->sandboxes[i];
         spec->index = (unsigned)i;
         read_entry(reader, s, config, spec);
-        claim(reader, setting_member(s, "id"), &taken,
-              arena_printf(reader->arena, "id %s", spec->id), spec);
-        struct sandbox_claims claims = sandbox_claims(spec);
-        for (size_t c = 0; c < claims.count; c++)
-            claim(reader, setting_member(s, claims.items[c].key), &taken, claims.items[c].text,
-                  spec);
+        if (reader->failed)
+            break;
+
+        const struct sandbox_spec *namesake = map_get(&by_id, slice_of(spec->id));
+        if (namesake)
+            reader_fail(reader, setting_member(s, "id"),
+                        "the id %s is already used by sandbox %s, line %u", spec->id, spec->id,
+                        namesake->line);
+        struct clash clash = seating_check(&seating, spec);
+        if (clash.other)
+            reader_fail(reader, setting_member(s, clash.key),
+                        "the %s is already used by sandbox %s, line %u%s", clash.what.text,
+                        clash.other->id, clash.other->line, clash.remedy);
+        map_put(&by_id, slice_of(spec->id), spec);
+        seating_add(&seating, spec);
     }
-    map_free(&taken, NULL);
+    map_free(&by_id, NULL);
+    seating_free(&seating);
 }
 
 const struct sandbox_spec *config_find_sandbox(const struct config *config, const char *id,

@@ -121,7 +121,7 @@ bool definition_read(struct standing *standing, const struct config *config,
     struct reading reading;
     struct reader *reader = &reading.reader;
     setting root = reading_begin(&reading, standing->definition, &standing->arena);
-    setting_check_group(reader, root, "id port mac address policy labels ttl");
+    setting_check_group(reader, root, SANDBOX_KEYS " ttl");
 
     setting id = setting_member(root, "id");
     if (id && !slice_equal(setting_word(reader, id), slice_of(spec->id)))

@@ -1,5 +1,7 @@
 /* The list of changes, and the questions that are asked about two policies. */
 #include "base/encode.h"
+#include <stdio.h>
+
 #include "rules/diff_parts.h"
 
 /* A summary quotes the policy, which need not be UTF-8. */
@@ -78,6 +80,26 @@ void diff_policies(struct diff *diff, const char *subject, struct stance old, st
 {
     list_gains(diff, subject, old, new, false);
     list_gains(diff, subject, new, old, true);
+}
+
+static void list_openings(struct diff *diff, const char *subject, struct openings from,
+                          struct openings to, bool is_reversed)
+{
+    for (const struct opening *opening = to.items; opening < to.items + to.count; opening++) {
+        if (openings_cover(from, opening))
+            continue;
+        char summary[128];
+        snprintf(summary, sizeof summary, "%slets %s%s open port %u of the guest",
+                 is_reversed ? "no longer " : "", opening->is_from_host ? "the gateway's " : "",
+                 opening_source(opening).text, opening->port);
+        diff_add(diff, !is_reversed, subject, &(struct finding){"inbound", summary});
+    }
+}
+
+void diff_inbound(struct diff *diff, const char *subject, struct openings old, struct openings new)
+{
+    list_openings(diff, subject, old, new, false);
+    list_openings(diff, subject, new, old, true);
 }
 
 bool diff_is_wider(struct stance old, struct stance new)

@@ -26,6 +26,7 @@ struct diff {
 /* Each adds its findings to `diff`. `subject` says whose they are, such as "sandbox dev1".
  * Policies must have passed diff_check_narrowing(), as those of a configuration have. */
 void diff_policies(struct diff *diff, const char *subject, struct stance old, struct stance new);
+void diff_inbound(struct diff *diff, const char *subject, struct openings old, struct openings new);
 void diff_configs(struct diff *diff, const struct config *old, const struct config *new);
 
 /* For a widening that shows in no configuration. */

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "rules/diff_parts.h"
+#include "rules/seating.h"
 
 /* As with policies, gains are looked for, and then again in reverse to find the losses. */
 struct review {
@@ -92,6 +93,9 @@ static void review_sandboxes(struct review *review)
             note(review, subject, "sandbox", "is new, with the policy %s", new->policy->name.data);
         else if (!review->is_reversed && !slice_equal(old->policy->name, new->policy->name))
             review_move(review, &moves, subject, old->policy, new->policy);
+        if (!review->is_reversed)
+            diff_inbound(review->diff, subject, old ? old->inbound : (struct openings){0},
+                         new->inbound);
     }
     map_free(&by_id, NULL);
     map_free(&moves, NULL);
@@ -100,21 +104,22 @@ static void review_sandboxes(struct review *review)
 /* A guest stays at its port, whichever sandbox is given that. */
 static void review_handovers(struct review *review)
 {
-    struct map by_port = {0};
+    struct seating seating = {0};
     for (size_t i = 0; i < review->old->sandbox_count; i++)
-        if (review->old->sandboxes[i].port)
-            map_put(&by_port, slice_of(review->old->sandboxes[i].port), &review->old->sandboxes[i]);
+        seating_add(&seating, &review->old->sandboxes[i]);
 
     struct map moves = {0};
     for (size_t i = 0; i < review->new->sandbox_count && !review->is_reversed; i++) {
         const struct sandbox_spec *new = &review->new->sandboxes[i];
-        const struct sandbox_spec *old = map_get(&by_port, slice_of(new->port));
-        if (old && strcmp(old->id, new->id) != 0 &&
-            !slice_equal(old->policy->name, new->policy->name))
-            review_move(review, &moves, subject_of(review, "port", new->port), old->policy,
-                        new->policy);
+        const struct sandbox_spec *old = seating_at_place(&seating, new);
+        if (!old || !strcmp(old->id, new->id))
+            continue;
+        const char *subject = arena_printf(&review->arena, "%s", sandbox_place(new).text);
+        diff_inbound(review->diff, subject, old->inbound, new->inbound);
+        if (!slice_equal(old->policy->name, new->policy->name))
+            review_move(review, &moves, subject, old->policy, new->policy);
     }
-    map_free(&by_port, NULL);
+    seating_free(&seating);
     map_free(&moves, NULL);
 }
 

@@ -13,6 +13,7 @@ static struct slice key_of(const struct record *like, struct buffer *key)
     buffer_add_number(key, like->reason, 1);
     buffer_add_blob(key, like->would_deny, 1);
     buffer_add_number(key, like->port, 2);
+    buffer_add_number(key, like->is_inbound, 1);
     buffer_add_number(key, map_hash(like->context), 8);
     buffer_add_blob(key, like->policy_hash, 1);
     buffer_add(key, like->host);
@@ -37,6 +38,7 @@ static struct kind *kind_of(struct fold *fold, const struct record *record)
                           .reason = record->reason,
                           .host = slice_first(record->host, HOSTNAME_MAX + 1),
                           .port = record->port,
+                          .is_inbound = record->is_inbound,
                           .policy = record->policy,
                           .policy_hash = record->policy_hash,
                           .mode = record->mode,
@@ -64,7 +66,8 @@ static struct kind *kind_of(struct fold *fold, const struct record *record)
 
 bool fold_absorb(struct fold *fold, const struct record *record)
 {
-    if (record->upstream.len || record->is_open || record->duration_ms >= EARLY_RECORD_MS)
+    if (record->upstream.len || (record->is_inbound && !record->reason) || record->is_open ||
+        record->duration_ms >= EARLY_RECORD_MS)
         return false;
 
     struct kind *kind = kind_of(fold, record);

@@ -16,8 +16,9 @@ struct fold {
     struct arena arena;
 };
 
-/* True if the record was counted, and is not to be written. A request that was sent upstream,
- * or that has an early record, is never folded. Its `mode` and `would_deny` must be static. */
+/* True if the record was counted, and is not to be written. An inbound connection that was let in,
+ * or a request that was sent upstream, or that has an early record, is never folded. Its `mode` and
+ * `would_deny` must be static. */
 bool fold_absorb(struct fold *fold, const struct record *record);
 
 typedef void fold_callback(void *context, const struct record *summary);

@@ -33,6 +33,7 @@ static const struct field {
     FIELD("caller", caller, TEXT, 80),
     FIELD("widened", is_widening, FLAG, 1),
     FIELD("would_deny", would_deny, TEXT, 32),
+    FIELD("inbound", is_inbound, FLAG, 1),
     FIELD("protocol", protocol, TEXT, 32),
     FIELD("mac", mac, TEXT, 32),
     FIELD("source", source, TEXT, 64),

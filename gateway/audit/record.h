@@ -35,7 +35,7 @@ struct record {
     struct slice policy, policy_hash, mode, would_deny, caller;
     struct slice context; /* names and values in turn, each followed by a NUL */
     uint64_t port, status, bytes_up, bytes_down, duration_ms, count;
-    uint64_t is_websocket, is_widening;
+    uint64_t is_websocket, is_widening, is_inbound;
 
     struct slice sandbox_id; /* in an admin record about a sandbox that has no mark */
 };

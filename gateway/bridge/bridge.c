@@ -218,8 +218,8 @@ bool bridge_build(struct bridge *bridge, unsigned workers, struct error *error)
     bridge->ruleset = ruleset_open(error);
     if (!bridge->ruleset || !ports_update_all(&bridge->ports, error) ||
         !make_bridge(bridge, error) || !enable_mark_inheritance(error) ||
-        !intake_open(&bridge->intake, workers, error) ||
-        !ruleset_load(bridge->ruleset, bridge->config->bridge.name, bridge->intake.tcp_port, error))
+        !intake_open(&bridge->intake, workers, &bridge->config->dhcp, error) ||
+        !ruleset_load(bridge->ruleset, bridge->config, &bridge->intake, error))
         return false;
 
     int fd = fcntl(mnl_socket_get_fd(bridge->monitor.socket), F_DUPFD_CLOEXEC, 0);
@@ -245,7 +245,7 @@ void bridge_close(struct bridge *bridge)
     ruleset_close(bridge->ruleset);
     intake_close(&bridge->intake);
     ports_free(&bridge->ports);
-    map_free(&bridge->seats, free);
+    map_free(&bridge->seats, seat_free);
     survey_free(&bridge->survey);
     netlink_close(&bridge->monitor);
     netlink_close(&bridge->netlink);

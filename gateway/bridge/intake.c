@@ -9,33 +9,54 @@
 #include "bridge/numbers.h"
 #include "io/socket.h"
 
+static struct address intake_address(void)
+{
+    struct address address;
+    bool is_address = address_parse(&address, S(INTAKE_ADDRESS));
+    assert(is_address);
+    return address;
+}
+
 /* Binds to `*port`, or if that is 0 to a free one, which it reports. */
+static bool bind_transparent(int fd, struct address address, uint16_t *port)
+{
+    union socket_address bound;
+    socklen_t len = socket_address_from(&bound, &(struct endpoint){address, *port});
+    bool ok = socket_set(fd, IPPROTO_IP, IP_TRANSPARENT, 1) && bind(fd, &bound.any, len) == 0 &&
+              getsockname(fd, &bound.any, &len) == 0;
+    *port = socket_address_endpoint(&bound).port;
+    return ok;
+}
+
 static int open_transparent(int type, uint16_t *port)
 {
-    struct endpoint endpoint = {.port = *port};
-    union socket_address address;
-    bool is_address = address_parse(&endpoint.address, S(INTAKE_ADDRESS));
-    socklen_t len = socket_address_from(&address, &endpoint);
-
     int fd = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    bool ok = is_address && fd >= 0 && socket_set(fd, IPPROTO_IP, IP_TRANSPARENT, 1) &&
-              socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 1) && bind(fd, &address.any, len) == 0 &&
-              getsockname(fd, &address.any, &len) == 0 &&
+    bool ok = fd >= 0 && socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
+              bind_transparent(fd, intake_address(), port) &&
               (type == SOCK_STREAM ? socket_tune_tcp(fd) && listen(fd, SOMAXCONN) == 0
                                    : socket_set(fd, IPPROTO_IP, IP_PKTINFO, 1));
-    *port = socket_address_endpoint(&address).port;
     return socket_keep_if(ok, fd);
+}
+
+int intake_open_visitor(uint32_t mark, const struct address *client)
+{
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return socket_keep_if(fd >= 0 && socket_tune_tcp(fd) &&
+                              socket_set(fd, SOL_SOCKET, SO_MARK, (int)mark) &&
+                              socket_set(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1) &&
+                              bind_transparent(fd, *client, &(uint16_t){0}),
+                          fd);
 }
 
 static bool bind_drop_log(struct netlink *netlink)
 {
     enum {
-        HEADERS_SIZE = 64,
+        COPY_SIZE = 1500, /* for DHCP; the rules ask for less of what they drop */
         FLUSH_CENTISECONDS = 5
     };
     struct nfgenmsg header = {.version = NFNETLINK_V0, .res_id = htons(DROP_LOG_GROUP)};
     struct nfulnl_msg_config_cmd bind = {NFULNL_CFG_CMD_BIND};
-    struct nfulnl_msg_config_mode mode = {htonl(HEADERS_SIZE), NFULNL_COPY_PACKET};
+    struct nfulnl_msg_config_mode mode = {htonl(COPY_SIZE), NFULNL_COPY_PACKET};
     struct nlmsghdr *message = netlink_begin(netlink, NFNL_SUBSYS_ULOG << 8 | NFULNL_MSG_CONFIG, 0,
                                              &header, sizeof header);
     mnl_attr_put(message, NFULA_CFG_CMD, sizeof bind, &bind);
@@ -61,8 +82,32 @@ static bool open_drop_log(struct netlink *netlink)
     return true;
 }
 
-bool intake_open(struct intake *intake, unsigned workers, struct error *error)
+/* It never reads, and may stand beside a server that has the port on another interface. With no
+ * checksum, no client can trip over one that was left to a virtual NIC. */
+static bool open_dhcp(struct intake *intake, const struct dhcp_settings *dhcp, struct error *error)
 {
+    intake->dhcp = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (intake->dhcp < 0)
+        return FAIL_ERRNO(error, "cannot make a socket");
+    intake->serves_dhcp =
+        dhcp->is_on && socket_set(intake->dhcp, SOL_SOCKET, SO_REUSEADDR, 1) &&
+        socket_set(intake->dhcp, SOL_SOCKET, SO_NO_CHECK, 1) &&
+        bind_transparent(intake->dhcp, intake_address(), &(uint16_t){DHCP_SERVER_PORT});
+    if (intake->serves_dhcp || !dhcp->is_on)
+        return true;
+
+    error_set_errno(error,
+                    "DHCP cannot be answered from UDP " INTAKE_ADDRESS ":67; bind the host's "
+                    "DHCP server to its own interfaces, or set dhcp = false");
+    if (!dhcp->is_required)
+        report("%s", error->text);
+    return !dhcp->is_required;
+}
+
+bool intake_open(struct intake *intake, unsigned workers, const struct dhcp_settings *dhcp,
+                 struct error *error)
+{
+    intake->inbound = intake->dhcp = -1;
     while (intake->count < workers) {
         unsigned i = intake->count++;
         intake->dns[i] = -1;
@@ -75,6 +120,14 @@ bool intake_open(struct intake *intake, unsigned workers, struct error *error)
             return FAIL_ERRNO(error, "cannot listen on UDP " INTAKE_ADDRESS ":53, which needs "
                                      "CAP_NET_BIND_SERVICE and no DNS server bound to 0.0.0.0");
     }
+
+    /* With a mark of its own, its replies do not inherit the one that turns packets round. */
+    intake->inbound = open_transparent(SOCK_STREAM, &intake->inbound_port);
+    if (intake->inbound < 0 ||
+        !socket_set(intake->inbound, SOL_SOCKET, SO_MARK, MARK_INBOUND_REPLY))
+        return FAIL_ERRNO(error, "cannot listen for inbound connections on " INTAKE_ADDRESS);
+    if (!open_dhcp(intake, dhcp, error))
+        return false;
     return open_drop_log(&intake->drop_log) ||
            FAIL_ERRNO(error, "cannot read netfilter log group %d", DROP_LOG_GROUP);
 }
@@ -87,6 +140,10 @@ void intake_close(struct intake *intake)
         if (intake->dns[i] >= 0)
             close(intake->dns[i]);
     }
+    if (intake->count && intake->inbound >= 0)
+        close(intake->inbound);
+    if (intake->count && intake->dhcp >= 0)
+        close(intake->dhcp);
     intake->count = 0;
     netlink_close(&intake->drop_log);
 }

@@ -78,6 +78,29 @@ bool link_add_bridge(struct netlink *netlink, const char *name, const struct mac
     return netlink_call(netlink, NULL, NULL);
 }
 
+bool link_add_vlan(struct netlink *netlink, const char *name, uint32_t trunk, uint16_t vlan)
+{
+    struct nlmsghdr *message =
+        begin(netlink, RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, (struct ifinfomsg){0});
+    mnl_attr_put_strz(message, IFLA_IFNAME, name);
+    mnl_attr_put_u32(message, IFLA_LINK, trunk);
+
+    struct nlattr *info = mnl_attr_nest_start(message, IFLA_LINKINFO);
+    mnl_attr_put_strz(message, IFLA_INFO_KIND, "vlan");
+    struct nlattr *data = mnl_attr_nest_start(message, IFLA_INFO_DATA);
+    mnl_attr_put_u16(message, IFLA_VLAN_ID, vlan);
+    mnl_attr_nest_end(message, data);
+    mnl_attr_nest_end(message, info);
+    return netlink_call(netlink, NULL, NULL);
+}
+
+void link_remove(struct netlink *netlink, const char *name)
+{
+    mnl_attr_put_strz(begin(netlink, RTM_DELLINK, 0, (struct ifinfomsg){0}), IFLA_IFNAME, name);
+    bool is_removed = netlink_call(netlink, NULL, NULL);
+    (void)is_removed; /* one that stays is sealed, like any port without a seat */
+}
+
 bool link_set_up(struct netlink *netlink, uint32_t index, bool is_up)
 {
     begin(netlink, RTM_SETLINK, 0,

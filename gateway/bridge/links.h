@@ -19,6 +19,12 @@ MUST_CHECK bool link_get(struct netlink *netlink, uint32_t index, const char *na
                          struct link *out);
 
 MUST_CHECK bool link_add_bridge(struct netlink *netlink, const char *name, const struct mac *mac);
+MUST_CHECK bool link_add_vlan(struct netlink *netlink, const char *name, uint32_t trunk,
+                              uint16_t vlan);
+
+/* Does nothing if it is not there. */
+void link_remove(struct netlink *netlink, const char *name);
+
 MUST_CHECK bool link_set_up(struct netlink *netlink, uint32_t index, bool is_up);
 MUST_CHECK bool link_set_master(struct netlink *netlink, uint32_t index, uint32_t master);
 

@@ -5,6 +5,10 @@
 #define MARK_BASE 0x50000000U
 #define MARK_MASK 0xff000000U
 
+/* What is bound for the inbound listener, and what that sends back. */
+#define MARK_INBOUND       0x51000001U
+#define MARK_INBOUND_REPLY 0x51000002U
+
 #define ROUTING_TABLE  20564
 #define DROP_LOG_GROUP 20564
 #define INTAKE_ADDRESS "127.80.79.1"

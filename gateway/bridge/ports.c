@@ -1,24 +1,44 @@
 #include "bridge/ports.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
 
+/* An interface that should be attached, whether or not it is there. */
+struct place {
+    uint64_t serial;
+    char name[LINK_NAME_MAX + 1];
+    uint32_t index; /* of the interface that it was last attached through, or 0 */
+    struct list seats;
+    struct list vlans;
+
+    struct place *trunk; /* if it is a VLAN's */
+    struct node in_trunk;
+    uint16_t vlan;
+};
+
 struct port_state {
-    uint32_t mark; /* of the seat that it is attached to; 0 when sealed */
+    uint64_t attached; /* the serial of its place; 0 when sealed */
     bool is_member;
 };
 
 void ports_free(struct ports *ports)
 {
-    map_free(&ports->seats, NULL);
+    map_free(&ports->places, free);
     map_free(&ports->states, free);
 }
 
-static struct seat *seat_on(const struct ports *ports, const struct link *link)
+static struct place *place_of(const struct ports *ports, const struct link *link)
 {
-    return map_get(&ports->seats, slice_of(link->name));
+    return map_get(&ports->places, slice_of(link->name));
+}
+
+static bool is_attached(const struct ports *ports, const struct place *place)
+{
+    const struct port_state *state = map_get(&ports->states, MAP_KEY(place->index));
+    return state && state->attached == place->serial;
 }
 
 static bool is_member(const struct ports *ports, const struct link *link)
@@ -36,7 +56,7 @@ bool ports_claim(const struct ports *ports, const struct config *config, const s
     if (is_uplink(ports, link) || !strcmp(link->name, "lo") ||
         !strcmp(link->name, config->bridge.name))
         return false;
-    return seat_on(ports, link) || is_member(ports, link) ||
+    return place_of(ports, link) || is_member(ports, link) ||
            (!link->master && config_offers_port(config, link->name));
 }
 
@@ -47,13 +67,16 @@ static bool seal(struct ports *ports, const struct link *link)
            (!is_member(ports, link) || link_isolate(ports->netlink, link->index));
 }
 
-static bool attach(struct ports *ports, const struct link *link, struct seat *seat)
+static bool attach(struct ports *ports, const struct link *link, struct place *place)
 {
     struct netlink *netlink = ports->netlink;
-    seat->link = link->index;
-    return link_set_master(netlink, link->index, ports->bridge_index) &&
-           link_isolate(netlink, link->index) && link_pin_mac(netlink, link->index, &seat->mac) &&
-           link_set_filter(netlink, link->index, FILTER_DROP_LINK_LOCAL) &&
+    place->index = link->index;
+    bool ok = link_set_master(netlink, link->index, ports->bridge_index) &&
+              link_isolate(netlink, link->index);
+    list_each(node, &place->seats)
+        ok = ok &&
+             link_pin_mac(netlink, link->index, &CONTAINER_OF(node, struct seat, in_place)->mac);
+    return ok && link_set_filter(netlink, link->index, FILTER_DROP_LINK_LOCAL) &&
            link_set_up(netlink, link->index, true);
 }
 
@@ -62,7 +85,7 @@ static void forget(struct ports *ports, uint32_t index)
     free(map_remove(&ports->states, MAP_KEY(index)));
 }
 
-static bool update(struct ports *ports, const struct link *link, struct error *error)
+static bool update_one(struct ports *ports, const struct link *link, struct error *error)
 {
     if (is_uplink(ports, link) && is_member(ports, link)) {
         report("the uplink %s was put on the bridge; taking it off", link->name);
@@ -70,23 +93,52 @@ static bool update(struct ports *ports, const struct link *link, struct error *e
                FAIL_ERRNO(error, "cannot take %s off the bridge", link->name);
     }
     const struct port_state *known = map_get(&ports->states, MAP_KEY(link->index));
-    if (!ports_claim(ports, ports->config, link) && !(known && known->mark))
+    if (!ports_claim(ports, ports->config, link) && !(known && known->attached))
         return true;
 
-    struct seat *seat = ports->may_attach ? seat_on(ports, link) : NULL;
-    uint32_t mark = seat ? seat->mark : 0;
-    if (known && known->mark == mark && known->is_member == is_member(ports, link))
+    struct place *place = ports->may_attach ? place_of(ports, link) : NULL;
+    if (place && place->trunk && !is_attached(ports, place->trunk))
+        place = NULL;
+    uint64_t serial = place ? place->serial : 0;
+    if (known && known->attached == serial && known->is_member == is_member(ports, link))
         return true;
 
     forget(ports, link->index);
-    if (!seal(ports, link) || (seat && !attach(ports, link, seat)))
+    if (!seal(ports, link) || (place && !attach(ports, link, place)))
         return errno == ENODEV || FAIL_ERRNO(error, "cannot set up the port %s%s", link->name,
                                              errno == EXFULL ? ", since a bridge takes 1,023" : "");
 
     struct port_state *state = NEW(struct port_state);
-    *state = (struct port_state){mark, seat || is_member(ports, link)};
+    *state = (struct port_state){serial, place || is_member(ports, link)};
     map_put(&ports->states, MAP_KEY(link->index), state);
     return true;
+}
+
+static bool update_vlan(struct ports *ports, const struct place *place, struct error *error)
+{
+    struct link link;
+    if (!is_attached(ports, place->trunk) || is_attached(ports, place))
+        return true;
+    if (!link_get(ports->netlink, 0, place->name, &link) &&
+        !(link_add_vlan(ports->netlink, place->name, place->trunk->index, place->vlan) &&
+          link_get(ports->netlink, 0, place->name, &link)))
+        return errno == ENODEV ||
+               FAIL_ERRNO(error, "cannot make VLAN %u on %s%s", place->vlan, place->trunk->name,
+                          errno == EOPNOTSUPP ? ", which needs 802.1Q in the kernel" : "");
+    return update_one(ports, &link, error);
+}
+
+/* A trunk that has just been attached brings its VLANs with it. */
+static bool update(struct ports *ports, const struct link *link, struct error *error)
+{
+    struct place *place = place_of(ports, link);
+    bool was_attached = place && place->index == link->index && is_attached(ports, place);
+    bool ok = update_one(ports, link, error);
+    if (ok && place && !was_attached) {
+        list_each(node, &place->vlans)
+            ok &= update_vlan(ports, CONTAINER_OF(node, struct place, in_trunk), error);
+    }
+    return ok;
 }
 
 bool ports_update(struct ports *ports, uint32_t index, struct error *error)
@@ -112,26 +164,71 @@ bool ports_update_all(struct ports *ports, struct error *error)
     return ok;
 }
 
-bool ports_add_seat(struct ports *ports, struct seat *seat, struct error *error)
+static struct place *need_place(struct ports *ports, const char *name)
 {
-    struct link link;
-    map_put(&ports->seats, slice_of(seat->port), seat);
-    if (link_get(ports->netlink, 0, seat->port, &link))
-        return update(ports, &link, error);
-    return errno == ENODEV || FAIL_ERRNO(error, "cannot look for the port %s", seat->port);
+    struct place *place = map_get(&ports->places, slice_of(name));
+    if (place)
+        return place;
+    place = NEW(struct place);
+    place->serial = ++ports->last_serial;
+    snprintf(place->name, sizeof place->name, "%s", name);
+    list_init(&place->seats);
+    list_init(&place->vlans);
+    map_put(&ports->places, slice_of(name), place);
+    return place;
 }
 
-bool ports_remove_seat(struct ports *ports, const struct seat *seat, struct error *error)
+static void take_place(struct ports *ports, struct seat *seat)
 {
-    map_remove(&ports->seats, slice_of(seat->port));
-    if (!seat->link)
+    struct place *place = seat->place = need_place(ports, seat->link);
+    list_append(&place->seats, &seat->in_place);
+    if (seat->vlan && !place->trunk) {
+        place->trunk = need_place(ports, seat->port);
+        place->vlan = seat->vlan;
+        list_append(&place->trunk->vlans, &place->in_trunk);
+    }
+}
+
+bool ports_add_seat(struct ports *ports, struct seat *seat, struct error *error)
+{
+    if (!seat->place)
+        take_place(ports, seat);
+    if (is_attached(ports, seat->place))
+        return link_pin_mac(ports->netlink, seat->place->index, &seat->mac) || errno == ENODEV ||
+               FAIL_ERRNO(error, "cannot set up the port %s", seat->port);
+
+    struct link link;
+    if (!link_get(ports->netlink, 0, seat->port, &link))
+        return errno == ENODEV || FAIL_ERRNO(error, "cannot look for the port %s", seat->port);
+    return update(ports, &link, error) && (!seat->vlan || update_vlan(ports, seat->place, error));
+}
+
+/* Does nothing to a place that is still needed. */
+static bool give_up(struct ports *ports, struct place *place, struct error *error)
+{
+    if (!list_is_empty(&place->seats) || !list_is_empty(&place->vlans))
         return true;
-    link_unpin_mac(ports->netlink, seat->link, &seat->mac);
-    return ports_update(ports, seat->link, error);
+    uint32_t index = place->index;
+    if (place->trunk)
+        link_remove(ports->netlink, place->name);
+    node_remove(&place->in_trunk);
+    free(map_remove(&ports->places, slice_of(place->name)));
+    return !index || ports_update(ports, index, error);
+}
+
+bool ports_remove_seat(struct ports *ports, struct seat *seat, struct error *error)
+{
+    struct place *place = seat->place;
+    struct place *trunk = place->trunk;
+    node_remove(&seat->in_place);
+    if (place->index)
+        link_unpin_mac(ports->netlink, place->index, &seat->mac);
+    bool ok = give_up(ports, place, error);
+    return (!trunk || give_up(ports, trunk, error)) && ok;
 }
 
 bool ports_is_attached(const struct ports *ports, const struct seat *seat)
 {
-    const struct port_state *state = map_get(&ports->states, MAP_KEY(seat->link));
-    return state && state->mark == seat->mark;
+    const struct place *place = seat->place;
+    return is_attached(ports, place) && (!place->trunk || is_attached(ports, place->trunk));
 }

@@ -9,14 +9,16 @@ enum {
     RULE_PRIORITY = 1
 };
 
+/* For guests' packets from the bridge, or if that is NULL, for inbound ones from anywhere. */
 static void begin_rule(struct netlink *netlink, uint16_t type, uint16_t flags, const char *bridge)
 {
     struct fib_rule_hdr header = {.family = AF_INET, .action = FR_ACT_TO_TBL};
     struct nlmsghdr *message = netlink_begin(netlink, type, flags, &header, sizeof header);
     mnl_attr_put_u32(message, FRA_PRIORITY, RULE_PRIORITY);
-    mnl_attr_put_strz(message, FRA_IIFNAME, bridge);
-    mnl_attr_put_u32(message, FRA_FWMARK, MARK_BASE);
-    mnl_attr_put_u32(message, FRA_FWMASK, MARK_MASK);
+    if (bridge)
+        mnl_attr_put_strz(message, FRA_IIFNAME, bridge);
+    mnl_attr_put_u32(message, FRA_FWMARK, bridge ? MARK_BASE : MARK_INBOUND);
+    mnl_attr_put_u32(message, FRA_FWMASK, bridge ? MARK_MASK : UINT32_MAX);
     mnl_attr_put_u32(message, FRA_TABLE, ROUTING_TABLE);
 }
 
@@ -37,6 +39,9 @@ bool routes_add_capture(struct netlink *netlink, const char *bridge)
     if (!netlink_call(netlink, NULL, NULL))
         return false;
     begin_rule(netlink, RTM_NEWRULE, NLM_F_CREATE | NLM_F_EXCL, bridge);
+    if (!netlink_ensure(netlink))
+        return false;
+    begin_rule(netlink, RTM_NEWRULE, NLM_F_CREATE | NLM_F_EXCL, NULL);
     return netlink_ensure(netlink);
 }
 
@@ -44,6 +49,8 @@ void routes_remove_capture(struct netlink *netlink, const char *bridge)
 {
     begin_rule(netlink, RTM_DELRULE, 0, bridge);
     bool is_gone = netlink_call(netlink, NULL, NULL);
+    begin_rule(netlink, RTM_DELRULE, 0, NULL);
+    is_gone &= netlink_call(netlink, NULL, NULL);
     begin_local_route(netlink, RTM_DELROUTE, 0);
     is_gone &= netlink_call(netlink, NULL, NULL);
     (void)is_gone; /* what stays matches only marks that nothing sets any more */

@@ -6,7 +6,8 @@
 #include "bridge/seat.h"
 
 /* Makes every destination local for marked packets from the bridge. The kernel then answers a
- * guest's ARP for any address, and no guest packet is ever routed onward. */
+ * guest's ARP for any address, and no guest packet is ever routed onward. It does the same for
+ * packets that the ruleset has marked as inbound. */
 MUST_CHECK bool routes_add_capture(struct netlink *netlink, const char *bridge);
 void routes_remove_capture(struct netlink *netlink, const char *bridge);
 

@@ -26,3 +26,5 @@ struct bridge {
 /* Sealing an interface that the host itself needs would cut the operator off. */
 MUST_CHECK bool bridge_check_port(const struct bridge *bridge, const struct link *link,
                                   struct error *error);
+
+void seat_free(void *value);

@@ -1,1 +1,1 @@
-postern_module(channel SOURCES channel.c settings.c usage.c USES base io rules)
+postern_module(channel SOURCES channel.c settings.c usage.c visit.c USES base io rules)

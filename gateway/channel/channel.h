@@ -27,7 +27,8 @@ enum message {
     MESSAGE_POLICY_GONE,  /* b1 key */
     MESSAGE_SANDBOX,      /* u4 mark, the address, b1 policy's key, u1 whether that is a narrowing
                              which MESSAGE_NARROWED will follow, b1 key of the policy that it has
-                             narrowed from, b2 context, b2 CA certificate,      b4 address book */
+                             narrowed from, b2 context, b2 CA certificate,      b4 address book, b2 its
+                             inbound openings */
     MESSAGE_SANDBOX_GONE, /* u4 mark */
 
     /* to the supervisor */

@@ -53,6 +53,7 @@ void settings_write(const struct settings *settings, struct buffer *out)
     buffer_add_number(out, settings->timeout_ms, 8);
     buffer_add(out, slice_make(&settings->pool, sizeof settings->pool));
     buffer_add_number(out, settings->control_port, 2);
+    buffer_add(out, slice_make(&settings->dhcp, sizeof settings->dhcp));
     buffer_add(out, slice_make(settings->resolvers, sizeof settings->resolvers));
     buffer_add_number(out, settings->resolver_count, 1);
     proxy_write(&settings->proxy, out);
@@ -66,6 +67,7 @@ void settings_read(struct settings *settings, struct cursor *in, struct arena *a
     settings->timeout_ms = cursor_number(in, 8);
     cursor_copy(in, &settings->pool, sizeof settings->pool);
     settings->control_port = (uint16_t)cursor_number(in, 2);
+    cursor_copy(in, &settings->dhcp, sizeof settings->dhcp);
     cursor_copy(in, settings->resolvers, sizeof settings->resolvers);
     settings->resolver_count = cursor_number(in, 1);
     proxy_read(&settings->proxy, in, arena);

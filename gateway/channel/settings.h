@@ -4,11 +4,12 @@
 #include "base/cursor.h"
 #include "rules/config.h"
 
-/* After the three standard descriptors come the dropped-packet log, the table of usage, and then
- * three for each worker. */
+/* After the three standard descriptors come these, and then three for each worker. */
 enum {
     RELAY_FD_DROPS = 3,
     RELAY_FD_USAGE,
+    RELAY_FD_DHCP,
+    RELAY_FD_VISITS,
     RELAY_FD_FIRST_WORKER
 };
 enum worker_fd {
@@ -34,6 +35,7 @@ struct settings {
     uint64_t timeout_ms;
     struct network pool;
     uint16_t control_port;
+    struct dhcp_settings dhcp;
     struct endpoint resolvers[RESOLVERS_MAX];
     size_t resolver_count;
     struct proxy proxy; /* without its user and secret */

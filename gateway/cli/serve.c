@@ -5,12 +5,15 @@
 
 static enum exit_status run_serve(const struct invocation *call, struct error *error)
 {
-    return supervisor_run(call->config, error) ? EXIT_YES : EXIT_ERROR;
+    return supervisor_run(call->config, cli_option(call, "before-reload"), error) ? EXIT_YES
+                                                                                  : EXIT_ERROR;
 }
 
 const struct command command_serve = {
     .name = "serve",
     .summary = "run the gateway in the foreground",
+    .options = OPTIONS(
+        {"before-reload", .value = "PROGRAM", .help = "run it before each reload reads the file"}),
     .needs_config = true,
     .run = run_serve,
 };

@@ -86,6 +86,7 @@ static bool on_sandbox(void *owner, struct cursor *body)
     terms.context = cursor_blob(body, 2);
     terms.ca_pem = cursor_blob(body, 2);
     terms.book = cursor_blob(body, 4);
+    terms.inbound = cursor_blob(body, 2);
 
     /* Another's connection to what is now a guest's address would be routed to that guest. */
     change->must_review_all |= !map_get(&change->worker->sandboxes_by_mark, MAP_KEY(mark));

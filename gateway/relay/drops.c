@@ -6,6 +6,8 @@
 #include <linux/netfilter/nfnetlink_log.h>
 #include <stdio.h>
 
+#include "relay/leases.h"
+
 enum {
     READS_PER_TURN = 8,
     READ_SIZE = 16384
@@ -15,7 +17,7 @@ enum {
 struct drop {
     uint32_t mark;
     uint64_t ethertype;
-    bool is_spoofed;
+    bool is_spoofed, is_dhcp;
     struct mac source;
     struct slice packet; /* its start, from the network header on */
 };
@@ -104,6 +106,7 @@ static int on_attribute(const struct nlattr *attribute, void *context)
         drop->ethertype = ETH_P_8021Q;
         break;
     case NFULA_PREFIX:
+        drop->is_dhcp = slice_starts_with(bytes, S("dhcp"));
         drop->is_spoofed =
             slice_starts_with(bytes, slice_of(reason_info(REASON_SPOOFED_SOURCE)->code));
         break;
@@ -128,6 +131,10 @@ static int on_message(const struct nlmsghdr *message, void *context)
     struct sandbox *sandbox = map_get(&worker->sandboxes_by_mark, MAP_KEY(drop.mark));
     if (!sandbox)
         return MNL_CB_OK;
+    if (drop.is_dhcp) {
+        leases_answer(sandbox, drop.packet);
+        return MNL_CB_OK;
+    }
 
     struct summary summary = summarise(&drop);
     struct mac_text mac = mac_text(&drop.source);

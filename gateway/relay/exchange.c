@@ -338,7 +338,7 @@ struct stream *exchange_open(const struct arrival *arrival)
                                                        : EVENT_REQUEST;
     if (ex->sandbox->context.len)
         ex->record.context = arena_copy(&ex->arena, ex->sandbox->context);
-    ex->record.serial = worker->last_request++ * worker->worker_count + worker->index + 1;
+    ex->record.serial = worker_next_serial(worker);
 
     /* In case no head ever comes. */
     ex->route.policy = policy_hold(ex->sandbox->policy);

@@ -4,7 +4,7 @@
 
 #include "base/alloc.h"
 #include "relay/exchange.h"
-#include "relay/worker.h"
+#include "relay/visit.h"
 
 static struct sandbox *add(struct worker *worker, uint32_t mark, const struct address *address)
 {
@@ -15,6 +15,7 @@ static struct sandbox *add(struct worker *worker, uint32_t mark, const struct ad
                                 .usage = &worker->usage[usage_slot(mark)]};
     conn_group_init(&sandbox->guests);
     list_init(&sandbox->exchanges);
+    list_init(&sandbox->visits);
     leaf_cache_init(&sandbox->leaves);
     pool_init(&sandbox->pool, &worker->dialler);
     map_put(&worker->sandboxes_by_mark, MAP_KEY(sandbox->mark), sandbox);
@@ -42,6 +43,10 @@ bool sandbox_put(struct worker *worker, uint32_t mark, const struct sandbox_term
     sandbox->narrowed_from = arena_copy(&sandbox->arena, terms->narrowed_from);
     sandbox->context = arena_copy(&sandbox->arena, terms->context);
     sandbox->ca_pem = arena_copy(&sandbox->arena, terms->ca_pem);
+    sandbox->inbound.count = terms->inbound.len / sizeof(struct opening);
+    sandbox->inbound.items = ARENA_NEW(&sandbox->arena, struct opening, sandbox->inbound.count);
+    memcpy(sandbox->inbound.items, terms->inbound.data,
+           sandbox->inbound.count * sizeof(struct opening));
     book_free(&sandbox->book);
     sandbox->book = (struct book){.pool = worker->settings.pool};
     return book_read(&sandbox->book, terms->book);
@@ -62,6 +67,7 @@ static void each_exchange(struct sandbox *sandbox, void (*visit)(struct exchange
 void sandbox_review(struct sandbox *sandbox)
 {
     each_exchange(sandbox, exchange_review);
+    visits_review(sandbox);
     pool_review(&sandbox->pool, sandbox->policy);
 }
 
@@ -93,6 +99,8 @@ void sandbox_remove(struct sandbox *sandbox)
 
 void sandbox_revoke(struct sandbox *sandbox)
 {
+    sandbox->inbound.count = 0;
+    visits_review(sandbox);
     each_exchange(sandbox, exchange_revoke);
     sandbox_remove(sandbox);
 }

@@ -13,6 +13,7 @@ struct sandbox_terms {
     const struct policy *policy;
     bool is_narrowing;
     struct slice narrowed_from, context, ca_pem, book;
+    struct slice inbound; /* of `struct opening` */
 };
 
 struct sandbox {
@@ -22,6 +23,7 @@ struct sandbox {
     const struct policy *policy; /* held */
     uint64_t policy_serial;      /* rises when that or `narrowed_from` changes */
     struct slice narrowed_from, context, ca_pem;
+    struct openings inbound;
     struct book book;
     struct arena arena;
     struct usage *usage;
@@ -30,8 +32,8 @@ struct sandbox {
     bool is_narrowing; /* it has the narrower policy, but other workers may not yet */
 
     struct conn_group guests;
-    struct list exchanges;
-    size_t exchange_count;
+    struct list exchanges, visits;
+    size_t exchange_count, visit_count;
     struct leaf_cache leaves;
     struct pool pool;
     struct task reap;

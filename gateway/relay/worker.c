@@ -4,6 +4,7 @@
 #include "relay/drops.h"
 #include "relay/guest.h"
 #include "relay/names.h"
+#include "relay/visit.h"
 
 enum {
     DRAIN_CHECK_MS = 20
@@ -50,7 +51,8 @@ static bool on_start(void *owner, struct cursor *body)
     if (!worker->guest_tls || worker->dns ||
         !listener_open(&worker->listener, &worker->loop, relay_fd(worker->index, WORKER_FD_TCP),
                        guest_accept, worker) ||
-        !names_listen(worker) || (worker->index == 0 && !drops_listen(worker)))
+        !names_listen(worker) ||
+        (worker->index == 0 && !(drops_listen(worker) && visits_listen(worker))))
         return false;
     channel_send(&worker->channel, MESSAGE_READY, NULL);
     return true;
@@ -91,7 +93,8 @@ static void stop(void *owner)
     listener_close(&worker->listener);
     watch_close(worker->dns);
     watch_close(worker->drops);
-    worker->dns = worker->drops = NULL;
+    watch_close(worker->visits);
+    worker->dns = worker->drops = worker->visits = NULL;
     deadline_clear(&worker->drain_check);
     deadline_clear(&worker->drain_limit);
 
@@ -126,6 +129,8 @@ static bool on_drain(void *owner, struct cursor *body)
         return true;
     }
     listener_close(&worker->listener);
+    watch_close(worker->visits);
+    worker->visits = NULL;
     map_each(entry, &worker->sandboxes_by_mark)
         conn_group_wind_down(&((struct sandbox *)entry->value)->guests);
     deadline_set(&worker->loop, &worker->drain_check, DRAIN_CHECK_MS, on_drain_check);

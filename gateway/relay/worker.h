@@ -33,7 +33,7 @@ struct worker {
     struct task confirm;
 
     struct listener listener;
-    struct watch *dns, *drops;
+    struct watch *dns, *drops, *visits;
     struct map awaiting_leaf; /* ticket to guest */
     uint64_t last_ticket, last_request;
 
@@ -51,6 +51,12 @@ MUST_CHECK bool worker_run(struct worker *worker, struct error *error);
 /* changes.c: MESSAGE_CHANGE, and the end of all that such messages brought. */
 message_handler worker_apply_change;
 void worker_forget_all(struct worker *worker);
+
+/* A number for a request or connection that no other in this relay has. */
+static inline uint64_t worker_next_serial(struct worker *worker)
+{
+    return worker->last_request++ * worker->worker_count + worker->index + 1;
+}
 
 /* Sends every record and count that is still waiting. */
 void worker_flush_records(struct worker *worker);

@@ -51,10 +51,13 @@ static bool passes_gate(struct call *call, const struct standing *standing)
 {
     const struct config *config = call->supervisor->config;
     struct diff diff = {0};
-    if (call->subject)
-        diff_policies(&diff, arena_printf(&call->arena, "sandbox %s", standing->spec.id),
-                      (struct stance){config, call->subject->standing->policy},
+    if (call->subject) {
+        const struct standing *before = call->subject->standing;
+        const char *subject = arena_printf(&call->arena, "sandbox %s", standing->spec.id);
+        diff_policies(&diff, subject, (struct stance){config, before->policy},
                       (struct stance){config, standing->policy});
+        diff_inbound(&diff, subject, before->spec.inbound, standing->spec.inbound);
+    }
 
     bool ok = true;
     call->record.is_widening = diff.is_wider;
@@ -77,7 +80,7 @@ static bool has_room(struct call *call, const struct sandbox_spec *spec)
     if (!call->subject && registry->by_slot.count >= SANDBOXES_MAX)
         return call_refuse(call, 409, REASON_LIMIT_EXCEEDED, "a gateway has at most %d sandboxes",
                            SANDBOXES_MAX);
-    return registry_check_seat(call->supervisor, &registry->claims, spec, &objection) ||
+    return registry_check_seat(call->supervisor, &registry->seating, spec, &objection) ||
            call_object(call, 409, REASON_NONE, &objection);
 }
 

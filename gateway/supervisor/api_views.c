@@ -28,13 +28,17 @@ static void view_seat(const struct standing *standing, json_t *view)
     for (size_t i = 0; i < spec->label_count; i++)
         set(labels, spec->labels[i].name.data, json_from_text(spec->labels[i].value));
     set(view, "port", text_or_null(spec->port));
+    set(view, "vlan", spec->vlan ? json_integer(spec->vlan) : NULL);
+    set(view, "shared_port", json_boolean(spec->shares_port));
     set(view, "mac",
         memcmp(&spec->mac, &no_mac, sizeof no_mac) ? json_string(mac_text(&spec->mac).text) : NULL);
     set(view, "address", spec->has_address ? json_string(address_text(&spec->address).text) : NULL);
+    set(view, "inbound", openings_json(spec->inbound));
     set(view, "labels", labels);
 
     /* It has none of these, but an update must be able to start from what was asked for. */
-    static const char *const keys[] = {"port", "mac", "address", "labels"};
+    static const char *const keys[] = {"port",    "vlan",    "shared_port", "mac",
+                                       "address", "inbound", "labels"};
     for (size_t i = 0; standing_is_suspended(standing) && i < COUNT_OF(keys); i++) {
         json_t *value = json_object_get(standing->definition, keys[i]);
         if (value && !json_is_null(value))

@@ -86,6 +86,8 @@ static void pack_sandbox(const struct sandbox *sandbox, struct buffer *parts)
     buffer_add_blob(&body, buffer_view(&sandbox->notes.context), 2);
     buffer_add_blob(&body, buffer_view(&pem), 2);
     buffer_add_blob(&body, buffer_view(&sandbox->book.text), 4);
+    struct openings inbound = standing->spec.inbound;
+    buffer_add_blob(&body, slice_make(inbound.items, inbound.count * sizeof *inbound.items), 2);
     buffer_free(&pem);
     channel_pack(parts, MESSAGE_SANDBOX, &body);
 }

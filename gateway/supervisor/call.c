@@ -219,6 +219,7 @@ static void on_end(struct stream *stream, struct fields *trailers)
     const struct route_entry *route = call->target.route;
     deadline_clear(&call->body_due);
     if (route->action) {
+        call->job.reads_file = route->reads_file;
         jobs_add(call->supervisor, &call->job);
         return;
     }

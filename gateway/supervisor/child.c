@@ -210,6 +210,8 @@ static int spawn(struct supervisor *supervisor, const int *channel_fds)
         [STDERR_FILENO] = inherit(STDERR_FILENO),
         [RELAY_FD_DROPS] = inherit(intake_drop_log_fd(intake)),
         [RELAY_FD_USAGE] = inherit(supervisor->registry.usage_fd),
+        [RELAY_FD_DHCP] = inherit(intake->dhcp),
+        [RELAY_FD_VISITS] = inherit(supervisor->visits.pair[1]),
     };
     for (unsigned i = 0; i < inputs->workers; i++) {
         fds[relay_fd(i, WORKER_FD_CHANNEL)] = inherit(channel_fds[i]);

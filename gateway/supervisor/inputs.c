@@ -117,6 +117,7 @@ bool inputs_load(struct inputs *inputs, const struct config *config, struct erro
     settings->connections_max = share_descriptors(inputs->workers);
     settings->timeout_ms = config->upstream.timeout_ms;
     settings->pool = config->pool;
+    settings->dhcp = config->dhcp;
     settings->control_port = config->control.listen.port;
     settings->proxy = config->upstream.proxy;
     settings->roots = buffer_view(&inputs->roots);

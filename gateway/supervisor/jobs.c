@@ -11,6 +11,8 @@ static void begin(struct supervisor *supervisor, struct job *job)
     struct jobs *jobs = &supervisor->jobs;
     jobs->running = job;
     job->run(supervisor, job);
+    if (job->reads_file)
+        hook_forget(&supervisor->hook);
     loop_update_now(&supervisor->loop);
     jobs->serial += briefing_send_change(supervisor, jobs->serial + 1);
     deadline_set(&supervisor->loop, &jobs->patience, PATIENCE_MS, on_patience_gone);
@@ -29,12 +31,26 @@ static void conclude(struct supervisor *supervisor)
         job->done(supervisor, job);
 }
 
+static struct job *take_next(struct supervisor *supervisor)
+{
+    list_each(node, &supervisor->jobs.waiting) {
+        struct job *job = CONTAINER_OF(node, struct job, node);
+        if (!job->reads_file || hook_prepare(supervisor)) {
+            node_remove(node);
+            return job;
+        }
+    }
+    hook_forget(&supervisor->hook); /* whoever wanted it has gone */
+    return NULL;
+}
+
 static void step(struct task *task)
 {
     struct supervisor *supervisor = CONTAINER_OF(task, struct supervisor, jobs.step);
     struct jobs *jobs = &supervisor->jobs;
-    if (!jobs->running && !list_is_empty(&jobs->waiting))
-        begin(supervisor, CONTAINER_OF(list_shift(&jobs->waiting), struct job, node));
+    struct job *next = jobs->running ? NULL : take_next(supervisor);
+    if (next)
+        begin(supervisor, next);
     if (jobs->running && child_has_applied(supervisor, jobs->serial)) {
         conclude(supervisor);
         jobs_on_progress(supervisor);
@@ -60,4 +76,5 @@ void jobs_stop(struct supervisor *supervisor)
     while (list_shift(&supervisor->jobs.waiting))
         continue;
     task_cancel(&supervisor->jobs.step);
+    hook_kill(&supervisor->hook);
 }

@@ -16,6 +16,7 @@ struct job {
     struct node node;
     void (*run)(struct supervisor *supervisor, struct job *job);
     void (*done)(struct supervisor *supervisor, struct job *job); /* may be NULL */
+    bool reads_file; /* so it waits for the hook, and lets others pass meanwhile */
 };
 
 struct jobs {

@@ -22,7 +22,7 @@ static void release(void *sandbox)
 void registry_free(struct registry *registry)
 {
     map_free(&registry->by_id, NULL);
-    map_free(&registry->claims, NULL);
+    seating_free(&registry->seating);
     map_free(&registry->by_slot, release);
     usage_unmap(registry->usage);
     if (registry->usage_fd >= 0)
@@ -56,16 +56,13 @@ const struct sandbox *registry_find_unseated(const struct registry *registry)
     return NULL;
 }
 
-bool registry_check_seat(struct supervisor *supervisor, const struct map *claims,
+bool registry_check_seat(struct supervisor *supervisor, const struct seating *seating,
                          const struct sandbox_spec *spec, struct objection *objection)
 {
-    struct sandbox_claims wanted = sandbox_claims(spec);
-    for (size_t i = 0; i < wanted.count; i++) {
-        const struct sandbox_spec *owner = map_get(claims, slice_of(wanted.items[i].text));
-        if (owner && strcmp(owner->id, spec->id) != 0)
-            return OBJECT(objection, wanted.items[i].key, "the %s is already used by sandbox %s",
-                          wanted.items[i].text, owner->id);
-    }
+    struct clash clash = seating_check(seating, spec);
+    if (clash.other)
+        return OBJECT(objection, clash.key, "the %s is already used by sandbox %s%s",
+                      clash.what.text, clash.other->id, clash.remedy);
     if (spec->has_address && inputs_has_resolver_at(&supervisor->inputs, &spec->address))
         return OBJECT(objection, "address", "the address %s is a resolver's in /etc/resolv.conf",
                       address_text(&spec->address).text);
@@ -134,15 +131,6 @@ void registry_touch(struct registry *registry, struct sandbox *sandbox)
         list_append(&registry->changed, &sandbox->in_changed);
 }
 
-/* Another that changes places with it in the same job may have taken one over already. */
-static void give_up_claims(struct registry *registry, const struct sandbox_spec *spec)
-{
-    struct sandbox_claims claims = sandbox_claims(spec);
-    for (size_t i = 0; i < claims.count; i++)
-        if (map_get(&registry->claims, slice_of(claims.items[i].text)) == spec)
-            map_remove(&registry->claims, slice_of(claims.items[i].text));
-}
-
 /* Marks come round only after millions of others, so no socket that is left over bears a new
  * sandbox's. */
 static void enrol(struct registry *registry, struct sandbox *sandbox, const char *id)
@@ -165,19 +153,19 @@ void registry_install(struct registry *registry, struct sandbox *sandbox, struct
     if (sandbox->standing) {
         const struct sandbox_spec *old = &sandbox->standing->spec;
         sandbox->has_moved |= !sandboxes_share_seat(old, spec);
-        give_up_claims(registry, old);
+        seating_remove(&registry->seating, old);
     } else {
         enrol(registry, sandbox, spec->id);
     }
     standing_free(sandbox->standing);
     sandbox->standing = standing;
-    sandbox_add_claims(spec, &registry->claims);
+    seating_add(&registry->seating, spec);
     registry_touch(registry, sandbox);
 }
 
 void registry_remove(struct registry *registry, struct sandbox *sandbox)
 {
-    give_up_claims(registry, &sandbox->standing->spec);
+    seating_remove(&registry->seating, &sandbox->standing->spec);
     map_remove(&registry->by_id, slice_of(sandbox->standing->spec.id));
     sandbox->is_gone = true;
     registry_touch(registry, sandbox);

@@ -4,6 +4,7 @@
 #include "base/bucket.h"
 #include "ca/authority.h"
 #include "channel/usage.h"
+#include "rules/seating.h"
 #include "supervisor/jobs.h"
 #include "supervisor/saved.h"
 
@@ -32,7 +33,7 @@ struct sandbox {
 struct registry {
     struct map by_id;
     struct map by_slot; /* also has those on their way out, whose records are still to come */
-    struct map claims;  /* by the text of sandbox_claims() */
+    struct seating seating;
     struct list changed;
     uint32_t last_mark;
 
@@ -58,8 +59,8 @@ static inline struct usage *registry_usage(const struct registry *registry,
 
 /* The steps that can fail come first, and change nothing that a guest could notice. */
 
-/* Whether the host, and the other sandboxes in `claims`, leave the sandbox its seat. */
-MUST_CHECK bool registry_check_seat(struct supervisor *supervisor, const struct map *claims,
+/* Whether the host, and the other sandboxes in `seating`, leave the sandbox its seat. */
+MUST_CHECK bool registry_check_seat(struct supervisor *supervisor, const struct seating *seating,
                                     const struct sandbox_spec *spec, struct objection *objection);
 
 /* A sandbox with what the state folder has of it, and a new CA if it has none. */

@@ -53,6 +53,7 @@ static bool check_fixed_settings(const struct config *a, const struct config *b,
         {"control.listen", SAME_BYTES(a->control.listen, b->control.listen)},
         {"audit.file", same_text(a->audit_file, b->audit_file)},
         {"dns.pool", SAME_BYTES(a->pool, b->pool)},
+        {"dhcp", SAME_BYTES(a->dhcp, b->dhcp)},
         {"workers", a->workers == b->workers},
         {"relay_user", same_text(a->relay_user, b->relay_user)},
         {"upstream.resolvers", SAME_BYTES(a->upstream.resolvers, b->upstream.resolvers)},
@@ -87,6 +88,9 @@ static bool check_secrets(struct draft *draft, struct error *error)
 
 static bool draw_up(struct supervisor *supervisor, struct draft *draft, struct error *error)
 {
+    if (supervisor->hook.has_failed)
+        return FAIL(error, "%s", supervisor->hook.failure.text);
+
     const struct config *config = draft->config = config_load(supervisor->config->path, error);
     draft->roster = (struct roster){supervisor, config};
     return config && check_fixed_settings(supervisor->config, config, error) &&

@@ -20,14 +20,14 @@ static void add(struct roster *roster, struct standing *standing, uint64_t expir
     struct entry *entry = NEW(struct entry);
     *entry = (struct entry){standing, registry_find(&roster->supervisor->registry, id), expires_ms};
     map_put(&roster->entries, id, entry);
-    sandbox_add_claims(&standing->spec, &roster->claims);
+    seating_add(&roster->seating, &standing->spec);
 }
 
 static bool add_entry_of_file(struct roster *roster, const struct sandbox_spec *spec,
                               struct error *error)
 {
     struct objection objection = {0};
-    if (!registry_check_seat(roster->supervisor, &roster->claims, spec, &objection)) {
+    if (!registry_check_seat(roster->supervisor, &roster->seating, spec, &objection)) {
         *error = objection.error;
         return false;
     }
@@ -59,7 +59,7 @@ static bool add_definition(struct roster *roster, const char *id, const struct s
     struct objection objection = {0};
     struct standing *standing = standing_of_definition(roster->config, id, saved->definition,
                                                        saved->narrowed_to, &objection);
-    bool fits = standing && registry_check_seat(roster->supervisor, &roster->claims,
+    bool fits = standing && registry_check_seat(roster->supervisor, &roster->seating,
                                                 &standing->spec, &objection);
     if (!fits) {
         standing_free(standing);
@@ -161,14 +161,14 @@ void roster_diff(const struct roster *roster, struct diff *diff)
         const struct sandbox_spec *spec = &entry->standing->spec;
         diff_standings(roster, diff, arena_printf(&arena, "sandbox %s", spec->id), entry->sandbox,
                        entry->standing);
-        if (!spec->port)
-            continue;
+        if (entry->sandbox && standing_is_suspended(entry->sandbox->standing))
+            diff_inbound(diff, arena_printf(&arena, "sandbox %s", spec->id), (struct openings){0},
+                         spec->inbound);
 
-        const char *claim = arena_printf(&arena, "port %s", spec->port);
-        const struct sandbox_spec *holder = map_get(&registry->claims, slice_of(claim));
+        const struct sandbox_spec *holder = seating_at_place(&registry->seating, spec);
         if (holder && strcmp(holder->id, spec->id) != 0)
-            diff_standings(roster, diff, claim, registry_find(registry, slice_of(holder->id)),
-                           entry->standing);
+            diff_standings(roster, diff, sandbox_place(spec).text,
+                           registry_find(registry, slice_of(holder->id)), entry->standing);
     }
     arena_free(&arena);
 }
@@ -201,7 +201,7 @@ static bool prepare(struct roster *roster, struct entry *entry, struct error *er
 
 bool roster_prepare(struct roster *roster, struct error *error)
 {
-    map_free(&roster->claims, NULL);
+    seating_free(&roster->seating);
     size_t count = roster->supervisor->registry.by_slot.count;
     map_each(at, &roster->entries) {
         struct entry *entry = at->value;
@@ -242,6 +242,6 @@ static void release(void *value)
 
 void roster_free(struct roster *roster)
 {
-    map_free(&roster->claims, NULL);
+    seating_free(&roster->seating);
     map_free(&roster->entries, release);
 }

@@ -11,7 +11,7 @@ struct roster {
     struct supervisor *supervisor;
     const struct config *config;
     struct map entries; /* by id */
-    struct map claims;
+    struct seating seating;
 };
 
 /* Adds the file's sandboxes, and checks that the host has room for them. Changes nothing. */

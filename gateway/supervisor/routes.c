@@ -4,7 +4,7 @@ static const struct route_entry routes[] = {
     {"GET", "/v1/status", NULL, NULL, api_get_status},
     {"GET", "/metrics", NULL, NULL, api_get_metrics},
     {"GET", "/v1/events", "sandbox after follow", NULL, api_get_events},
-    {"POST", "/v1/reload", "widen", "reload", api_reload, api_check_seats},
+    {"POST", "/v1/reload", "widen", "reload", api_reload, api_check_seats, .reads_file = true},
     {"POST", "/v1/secrets/{name}/revoke", "", "secret_revoke", api_revoke_secret},
     {"GET", "/v1/sandboxes", "", NULL, api_list_sandboxes},
     {"GET", "/v1/sandboxes/{id}", "", NULL, api_get_sandbox},

@@ -16,6 +16,7 @@ struct route_entry {
     void (*handle)(struct call *call);
     /* Optional: completes the answer to a change that was made, once that is in force. */
     void (*conclude)(struct call *call);
+    bool reads_file;
 };
 
 /* What a request's target asks for. */

@@ -6,6 +6,7 @@
 #include "channel/channel.h"
 #include "secrets/vault.h"
 #include "supervisor/control.h"
+#include "supervisor/hook.h"
 #include "supervisor/inputs.h"
 #include "supervisor/registry.h"
 
@@ -38,6 +39,12 @@ struct briefing {
     bool must_resend;    /* the secrets and upstream.networks, which may have changed */
 };
 
+struct visits {
+    struct listener listener;
+    int pair[2]; /* the second is the relay's, and outlives each one */
+    bool has_pair;
+};
+
 struct supervisor {
     const struct config *config;
     struct config *reloaded; /* `config`, unless that is still the caller's */
@@ -53,11 +60,13 @@ struct supervisor {
     struct audit_log audit;
     struct bridge *bridge;
     struct control control;
+    struct visits visits;
     struct child child;
     struct deadline restart;
 
     struct jobs jobs;
     struct job hangup, upkeep;
+    struct hook hook;
     struct deadline tick;
     uint64_t ticks;
 
@@ -98,6 +107,10 @@ void briefing_free(struct briefing *briefing);
 /* narrowing.c: MESSAGE_WANT_NARROWING. */
 void narrowing_request(struct supervisor *supervisor, struct sandbox *sandbox,
                        struct slice policy_key, struct slice target);
+
+/* visits.c: inbound connections. */
+MUST_CHECK bool visits_open(struct supervisor *supervisor, struct error *error);
+void visits_close(struct supervisor *supervisor);
 
 /* upkeep.c: what is done each second, starting now. */
 void upkeep_start(struct supervisor *supervisor);

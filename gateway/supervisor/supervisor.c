@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "ca/store.h"
+#include "supervisor/notify.h"
 #include "supervisor/privileges.h"
 #include "supervisor/reload.h"
 #include "supervisor/roster.h"
@@ -22,6 +23,7 @@ static void finish(struct supervisor *supervisor)
     jobs_stop(supervisor);
     upkeep_stop(supervisor);
     control_close(supervisor);
+    visits_close(supervisor);
     bridge_close(supervisor->bridge);
     supervisor->bridge = NULL;
     if (supervisor->has_served)
@@ -35,6 +37,7 @@ static void finish(struct supervisor *supervisor)
 static void stop(struct supervisor *supervisor)
 {
     supervisor->is_stopping = true;
+    notify("STOPPING=1\nSTATUS=stopping");
     if (supervisor->child.is_present)
         child_drain(supervisor, !supervisor->has_failed);
     else
@@ -110,6 +113,7 @@ void supervisor_on_child_ready(struct supervisor *supervisor)
 {
     if (supervisor->has_served) {
         report("serving again");
+        notify("STATUS=serving");
         return;
     }
     struct error error;
@@ -121,6 +125,7 @@ void supervisor_on_child_ready(struct supervisor *supervisor)
     }
     supervisor->has_served = true;
     report_start(supervisor);
+    notify("READY=1\nSTATUS=serving");
 }
 
 static void on_restart(struct deadline *deadline)
@@ -147,6 +152,7 @@ void supervisor_on_child_gone(struct supervisor *supervisor)
         fail(supervisor, &death);
     } else {
         report("%s; starting another", death.text);
+        notify("STATUS=the relay died; starting another");
         audit_log_admin(&supervisor->audit, "relay_died", death.text);
         deadline_set(&supervisor->loop, &supervisor->restart, RESTART_DELAY_MS, on_restart);
     }
@@ -214,7 +220,8 @@ static bool start(struct supervisor *supervisor, struct error *error)
         !control_open(supervisor, error) ||
         !audit_log_open(&supervisor->audit, &supervisor->loop, config->audit_file,
                         config->state_dir, &audit_events, supervisor, error) ||
-        !bridge_build(supervisor->bridge, supervisor->inputs.workers, error))
+        !bridge_build(supervisor->bridge, supervisor->inputs.workers, error) ||
+        !visits_open(supervisor, error))
         return false;
 
     briefing_send_change(supervisor, 0); /* to no one yet, but it notes what they will need */
@@ -240,10 +247,13 @@ static void watch_signals(struct supervisor *supervisor)
     }
 }
 
-bool supervisor_run(const struct config *config, struct error *error)
+bool supervisor_run(const struct config *config, const char *before_reload, struct error *error)
 {
-    struct supervisor supervisor = {
-        .config = config, .lock_fd = -1, .hangup.run = reload_on_hangup, .error = error};
+    struct supervisor supervisor = {.config = config,
+                                    .lock_fd = -1,
+                                    .hangup = {.run = reload_on_hangup, .reads_file = true},
+                                    .hook.program = before_reload,
+                                    .error = error};
     if (!loop_init(&supervisor.loop, error))
         return false;
     list_init(&supervisor.jobs.waiting);

@@ -4,5 +4,7 @@
 
 #include "rules/config.h"
 
-/* Serves until SIGTERM or SIGINT. Whatever way it ends, the guests are left cut off. */
-MUST_CHECK bool supervisor_run(const struct config *config, struct error *error);
+/* Serves until SIGTERM or SIGINT. Whatever way it ends, the guests are left cut off.
+ * `before_reload` is a program to run before the file is read again, or NULL. */
+MUST_CHECK bool supervisor_run(const struct config *config, const char *before_reload,
+                               struct error *error);

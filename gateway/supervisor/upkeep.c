@@ -1,6 +1,7 @@
 /* What the supervisor does each second: reaps sandboxes whose ttl is up, looks for new values of
  * the secrets that it lacks, and saves the counts that budgets rest on. */
 #include "ca/store.h"
+#include "supervisor/notify.h"
 #include "supervisor/state.h"
 
 enum {
@@ -72,6 +73,7 @@ static void on_tick(struct deadline *deadline)
     struct supervisor *supervisor = CONTAINER_OF(deadline, struct supervisor, tick);
     save_counts(supervisor, ++supervisor->ticks % TICKS_BETWEEN_SAVES == 0);
     control_review_streams(supervisor);
+    notify_alive();
     jobs_add(supervisor, &supervisor->upkeep);
     deadline_set(&supervisor->loop, deadline, TICK_MS, on_tick);
 }

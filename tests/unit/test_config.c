@@ -218,7 +218,7 @@ static const char *const mistakes[][2] = {
     {SANDBOX("id = \"b\"; port = \"t\\\" }\";"), "interface name"},
     {SANDBOX("id = \"b\"; mac = \"01:00:00:00:00:02\";"), "multicast"},
     {SANDBOX("id = \"b\"; address = \"192.0.2.2/24\";"), "one IPv4"},
-    {SANDBOX("id = \"b\"; vlan = 7;"), "not supported"},
+    {SANDBOX("id = \"b\"; fleet = 7;"), "not supported"},
     {"sandboxes = ({ id = \"a\"; policy = \"p\"; });", "unknown policy"},
 };
 

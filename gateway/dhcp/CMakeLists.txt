@@ -1,0 +1,1 @@
+postern_module(dhcp SOURCES dhcp.c USES base rules)

@@ -165,14 +165,23 @@ static struct visit *visit_new(struct sandbox *sandbox, const struct opening *wa
     return visit;
 }
 
+static void close_if_open(int fd)
+{
+    if (fd >= 0)
+        close(fd);
+}
+
 static void admit(struct worker *worker, const struct visit_notice *notice,
                   struct visit_sockets sockets)
 {
     struct sandbox *sandbox = map_get(&worker->sandboxes_by_mark, MAP_KEY(notice->mark));
-    int fd = socket_keep_if(sandbox && sockets.guest >= 0, sockets.client);
-    struct conn *client = fd < 0 ? NULL : conn_open(&worker->loop, fd, &sandbox->guests);
+    struct conn *client = NULL;
+    if (sandbox && sockets.guest >= 0)
+        client = conn_open(&worker->loop, sockets.client, &sandbox->guests);
+    else
+        close_if_open(sockets.client);
     if (!client) {
-        socket_keep_if(false, sockets.guest);
+        close_if_open(sockets.guest);
         return;
     }
 

@@ -1,1 +1,1 @@
-"""Postern's CPU time beside that of other proxies doing the same work."""
+"""Postern's CPU time beside that of other proxies doing the same work, and what sandboxes cost."""

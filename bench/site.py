@@ -34,14 +34,14 @@ class Site:
         self.seat = Seat.number(0)
         self.network = stack.enter_context(closing(Network()))
         self.guest = self.network.add_guest(self.seat)
-        self._origin = Nginx(
+        self.origin = Nginx(
             self.network.internet, folder / "nginx", self.root.issue_leaf(HOST), _VENDOR
         )
-        stack.callback(self._origin.close)
+        stack.callback(self.origin.close)
 
     def publish(self, size: int) -> tuple[str, Path]:
         """The URL of that many random bytes, and the file that holds them."""
-        path = self._origin.www / "v1" / str(size)
+        path = self.origin.www / "v1" / str(size)
         if not path.exists():
             path.parent.mkdir(exist_ok=True)
             path.write_bytes(os.urandom(size))

@@ -34,5 +34,6 @@ def take(gateway: Gateway) -> dict[str, int]:
         "routes": lines("ip", "-4", "route", "show", "table", "all"),
         "neighbours": lines("ip", "-4", "neighbour", "show", "dev", BRIDGE, "nud", "permanent"),
         "forwarding entries": lines("bridge", "fdb", "show", "br", BRIDGE, holding="static"),
-        "state files": len(state_files(gateway)),
+        # A live sandbox's notes come whenever its counts are next saved.
+        "state files": sum(path.name != "notes.json" for path in state_files(gateway)),
     }

@@ -24,6 +24,7 @@ add_subdirectory(base)
 add_subdirectory(rules)
 add_subdirectory(ca)
 add_subdirectory(gateway)
+add_subdirectory(appliance-image/packaging)
 
 if(POSTERN_TESTS)
   enable_testing()

@@ -52,7 +52,8 @@ paths:
     put:
       operationId: putSandbox
       summary: Create a sandbox, or replace its whole definition
-      description: The new policy is compared with the one in force. Each PUT restarts the ttl.
+      description: >-
+        The new policy and `inbound` are compared with those in force. Each PUT restarts the ttl.
       parameters:
         - $ref: "#/components/parameters/Widen"
         - $ref: "#/components/parameters/IfMatch"
@@ -169,7 +170,7 @@ paths:
           $ref: "#/components/responses/Invalid"
           description: >-
             The file is invalid (`detail` has its line), changes a key that needs a restart, or no
-            longer fits a sandbox that the API made.
+            longer fits a sandbox that the API made; or the `--before-reload` program has failed.
         "403": { $ref: "#/components/responses/Forbidden" }
         "409": { $ref: "#/components/responses/Conflict" }
         "500": { $ref: "#/components/responses/Unseated" }
@@ -352,6 +353,25 @@ components:
       additionalProperties: { type: string }
       examples: [{ tool_call: call_17 }]
     Variables: { type: object, additionalProperties: { type: string } }
+    Vlan:
+      description: The 802.1Q tag of the sandbox's frames on its port.
+      type: [integer, "null"]
+      minimum: 1
+      maximum: 4094
+    Inbound:
+      description: Who may open which TCP ports on the guest, in up to 64 pairs; see wire.md.
+      type: array
+      items:
+        type: object
+        required: [from, ports]
+        additionalProperties: false
+        properties:
+          from:
+            description: '"host", or an IPv4 address or range that arrives on `bridge.uplink`.'
+            type: string
+          ports: { type: array, minItems: 1, items: { type: integer, minimum: 1, maximum: 65535 } }
+      examples:
+        - [{ from: host, ports: [22] }, { from: 198.51.100.0/24, ports: [22, 8000] }]
 
     Definition:
       description: null is the same as absent.
@@ -363,6 +383,11 @@ components:
         port: { type: [string, "null"], description: Without one the sandbox is parked. }
         mac: { type: [string, "null"], description: Required with a port. }
         address: { type: [string, "null"], description: IPv4. Required with a port. }
+        vlan: { $ref: "#/components/schemas/Vlan" }
+        shared_port:
+          description: Others that say so may have the same port, and are told apart by address.
+          type: [boolean, "null"]
+        inbound: { oneOf: [{ $ref: "#/components/schemas/Inbound" }, { type: "null" }] }
         labels: { oneOf: [{ $ref: "#/components/schemas/Labels" }, { type: "null" }] }
         ttl: { type: [string, "null"], description: 'Such as "90s" or "1h". It is then deleted.' }
         policy:
@@ -441,14 +466,17 @@ components:
       description: What every view of a sandbox has.
       type: object
       required:
-        [id, source, port, mac, address, attached, labels, context, policy_hash, mode,
-         narrowed_from, ttl, expires, problem, usage]
+        [id, source, port, mac, address, vlan, shared_port, inbound, attached, labels, context,
+         policy_hash, mode, narrowed_from, ttl, expires, problem, usage]
       properties:
         id: { $ref: "#/components/schemas/Id" }
         source: { type: string, enum: [file, api] }
         port: { type: [string, "null"] }
         mac: { type: [string, "null"] }
         address: { type: [string, "null"] }
+        vlan: { $ref: "#/components/schemas/Vlan" }
+        shared_port: { type: boolean }
+        inbound: { $ref: "#/components/schemas/Inbound" }
         attached: { type: boolean, description: Whether its port exists and is on the bridge. }
         labels: { $ref: "#/components/schemas/Labels" }
         context: { $ref: "#/components/schemas/Context" }
@@ -522,7 +550,7 @@ components:
       properties:
         direction: { type: string, enum: [wider, narrower] }
         subject: { type: string, examples: [policy coding, sandbox dev1, upstream.networks] }
-        kind: { type: string, examples: [host] }
+        kind: { type: string, examples: [host, inbound] }
         summary: { type: string }
         unsure: { type: boolean, description: Present if it is wider only for want of a proof. }
         example:
@@ -563,6 +591,7 @@ components:
         decision: { type: string, enum: [allow, deny, error] }
         reason: { type: string }
         open: { type: boolean }
+        inbound: { type: boolean }
         action: { type: string }
         caller: { type: string, examples: ["uid:0", "cert:orchestrator", signal, ttl, policy] }
         widened: { type: boolean }

@@ -70,6 +70,67 @@ static bool add_pair(json_t *object, const char *pair, struct error *error)
            FAIL(error, "the value of %.*s is not UTF-8", SLICE_ARG(key));
 }
 
+static bool add_labels(json_t *definition, const struct invocation *call, struct error *error)
+{
+    json_t *labels = json_object();
+    json_object_set_new(definition, "labels", labels);
+    const char *pair = NULL;
+    for (size_t i = 0; (pair = cli_option_at(call, "label", i)); i++) {
+        if (!add_pair(labels, pair, error)) {
+            error_add_context(error, "--label");
+            return false;
+        }
+    }
+    return true;
+}
+
+/* NULL unless `text` is digits. Whether the number is in range is for the gateway to say. */
+static json_t *parse_number(struct slice text)
+{
+    uint64_t number = 0;
+    return slice_to_number(text, INT32_MAX, &number) ? json_integer((json_int_t)number) : NULL;
+}
+
+static bool add_vlan(json_t *definition, const struct invocation *call, struct error *error)
+{
+    const char *vlan = cli_option(call, "vlan");
+    return !vlan || json_object_set_new(definition, "vlan", parse_number(slice_of(vlan))) == 0 ||
+           FAIL(error, "--vlan takes a number from 1 to 4094");
+}
+
+/* FROM:PORT[,PORT], or NULL. */
+static json_t *parse_inbound(const char *text)
+{
+    const char *colon = strrchr(text, ':');
+    if (!colon || colon == text)
+        return NULL;
+    json_t *ports = json_array();
+    for (const char *at = colon; *at;) { /* at the separator before a port */
+        struct slice port = slice_make(at + 1, strcspn(at + 1, ","));
+        if (json_array_append_new(ports, parse_number(slice_trim(port))) != 0) {
+            json_decref(ports);
+            return NULL;
+        }
+        at = port.data + port.len;
+    }
+    return json_pack("{s:o, s:o}", "from", json_from_text(slice_make(text, (size_t)(colon - text))),
+                     "ports", ports);
+}
+
+static bool add_inbound(json_t *definition, const struct invocation *call, struct error *error)
+{
+    if (!cli_flag(call, "inbound"))
+        return true;
+    json_t *inbound = json_array();
+    json_object_set_new(definition, "inbound", inbound);
+    const char *text = NULL;
+    for (size_t i = 0; (text = cli_option_at(call, "inbound", i)); i++)
+        if (json_array_append_new(inbound, parse_inbound(text)) != 0)
+            return FAIL(error, "--inbound takes FROM:PORT[,PORT], such as host:22 or "
+                               "198.51.100.0/24:22,8000");
+    return true;
+}
+
 json_t *definition_from_options(const struct invocation *call, struct error *error)
 {
     static const char *const keys[] = {"port", "mac", "address", "ttl"};
@@ -77,27 +138,26 @@ json_t *definition_from_options(const struct invocation *call, struct error *err
     json_t *policy = definition_policy(call, cli_option(call, "policy"), error);
     if (!policy)
         return NULL;
-    json_t *labels = json_object();
-    json_t *definition = json_pack("{s:o, s:o}", "policy", policy, "labels", labels);
+    json_t *definition = json_pack("{s:o}", "policy", policy);
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         if (cli_flag(call, keys[i]))
             json_object_set_new(definition, keys[i],
                                 json_from_text(slice_of(cli_option(call, keys[i]))));
 
-    const char *pair = NULL;
-    for (size_t i = 0; (pair = cli_option_at(call, "label", i)); i++) {
-        if (!add_pair(labels, pair, error)) {
-            error_add_context(error, "--label");
-            json_decref(definition);
-            return NULL;
-        }
-    }
-    return definition;
+    if (cli_flag(call, "shared-port"))
+        json_object_set_new(definition, "shared_port", json_true());
+
+    if (add_labels(definition, call, error) && add_vlan(definition, call, error) &&
+        add_inbound(definition, call, error))
+        return definition;
+    json_decref(definition);
+    return NULL;
 }
 
 json_t *definition_of(const json_t *sandbox)
 {
-    static const char *const keys[] = {"port", "mac", "address", "labels", "ttl", "policy"};
+    static const char *const keys[] = {"port",    "mac",    "address", "vlan",  "shared_port",
+                                       "inbound", "labels", "ttl",     "policy"};
 
     json_t *definition = json_object();
     for (size_t i = 0; i < COUNT_OF(keys); i++) {

@@ -17,6 +17,7 @@ enum {
 enum column {
     ID,
     PORT,
+    VLAN,
     ADDRESS,
     STATE,
     POLICY,
@@ -33,7 +34,7 @@ struct row {
 };
 
 static const struct row headings = {
-    {"ID", "PORT", "ADDRESS", "STATE", "POLICY", "HASH", "MODE", "CONNS", "UP", "TTL"}};
+    {"ID", "PORT", "VLAN", "ADDRESS", "STATE", "POLICY", "HASH", "MODE", "CONNS", "UP", "TTL"}};
 
 static const struct {
     const char *name, *consequence;
@@ -73,9 +74,11 @@ static const char *time_left(const json_t *sandbox, struct arena *arena)
 static struct row describe(const json_t *sandbox, struct arena *arena)
 {
     const json_t *usage = json_object_get(sandbox, "usage");
+    json_int_t vlan = json_integer_value(json_object_get(sandbox, "vlan"));
     return (struct row){{
         [ID] = terminal_member(sandbox, "id", "-", arena),
         [PORT] = terminal_member(sandbox, "port", "-", arena),
+        [VLAN] = vlan ? arena_printf(arena, "%lld", vlan) : "-",
         [ADDRESS] = terminal_member(sandbox, "address", "-", arena),
         [STATE] = state_of(sandbox),
         [POLICY] = terminal_member(sandbox, "policy", "(inline)", arena),
@@ -134,13 +137,20 @@ static bool is_loose(const struct row *row)
     return false;
 }
 
+static bool has_vlan(const json_t *sandbox)
+{
+    return json_is_integer(json_object_get(sandbox, "vlan"));
+}
+
+/* Leaves out a column whose width is 0. */
 static void print_row(const struct row *row, const size_t widths[COLUMNS])
 {
     bool is_loud = is_loose(row) && terminal_has_colour();
     fputs(is_loud ? LOUD : "", stdout);
     for (size_t i = 0; i < TTL; i++) {
         bool is_number = i == CONNECTIONS || i == BYTES_UP;
-        printf("%*s  ", is_number ? (int)widths[i] : -(int)widths[i], row->cells[i]);
+        if (widths[i])
+            printf("%*s  ", is_number ? (int)widths[i] : -(int)widths[i], row->cells[i]);
     }
     printf("%s%s\n", row->cells[TTL], is_loud ? PLAIN : "");
 }
@@ -161,6 +171,11 @@ void listing_print(const json_t *sandboxes)
         for (size_t column = 0; column < COLUMNS; column++)
             widths[column] = size_max(widths[column], strlen(rows[i].cells[column]));
     }
+    bool has_vlans = false;
+    for (size_t i = 0; i < count; i++)
+        has_vlans |= has_vlan(json_array_get(sandboxes, i));
+    if (!has_vlans)
+        widths[VLAN] = 0;
     for (size_t i = 0; i <= count; i++)
         print_row(&rows[i], widths);
     for (size_t i = 0; i < count; i++)
@@ -185,6 +200,23 @@ static void print_pairs(const json_t *sandbox, const char *name, struct arena *a
     }
 }
 
+/* Each grant as --inbound takes it. */
+static void print_inbound(const json_t *sandbox, struct arena *arena)
+{
+    const json_t *grants = json_object_get(sandbox, "inbound");
+    for (size_t i = 0; i < json_array_size(grants); i++) {
+        const json_t *grant = json_array_get(grants, i);
+        const json_t *ports = json_object_get(grant, "ports");
+        struct buffer text = {0};
+        buffer_add(&text, slice_of(terminal_member(grant, "from", "-", arena)));
+        for (size_t j = 0; j < json_array_size(ports); j++)
+            buffer_printf(&text, "%c%lld", j ? ',' : ':',
+                          json_integer_value(json_array_get(ports, j)));
+        print_fact(i ? "" : "inbound", buffer_string(&text));
+        buffer_free(&text);
+    }
+}
+
 void listing_print_one(const json_t *sandbox)
 {
     static const char *const plain_keys[] = {"source",      "port", "mac", "address",
@@ -196,6 +228,10 @@ void listing_print_one(const json_t *sandbox)
     print_fact("policy", row.cells[POLICY]);
     for (size_t i = 0; i < COUNT_OF(plain_keys); i++)
         print_fact(plain_keys[i], terminal_member(sandbox, plain_keys[i], NULL, &arena));
+    print_fact("vlan", has_vlan(sandbox) ? row.cells[VLAN] : NULL);
+    print_fact("shared_port",
+               json_is_true(json_object_get(sandbox, "shared_port")) ? "true" : NULL);
+    print_inbound(sandbox, &arena);
     print_fact("connections", row.cells[CONNECTIONS]);
     print_fact("bytes_up", row.cells[BYTES_UP]);
     print_pairs(sandbox, "labels", &arena);

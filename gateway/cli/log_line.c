@@ -120,7 +120,7 @@ static const char *subject(struct printer *p)
 
 static void put_outcome(struct printer *p)
 {
-    static const char *const flags[] = {"widened", "websocket", "open"};
+    static const char *const flags[] = {"inbound", "widened", "websocket", "open"};
     if (text_of(p, "reason").len)
         put(p, says(p, "decision", "deny") ? RED : PURPLE, 0, word_of(p, "reason", ""));
     put_field(p, YELLOW, "would_deny");

@@ -101,6 +101,11 @@ const struct command command_sandbox_add = {
         {"port", .value = "NAME", .help = "its interface; without one it is parked"},
         {"mac", .value = "MAC", .help = "the guest's MAC address, as the port sees it"},
         {"address", .value = "IPV4", .help = "the guest's address, as the port sees it"},
+        {"vlan", .value = "N", .help = "its 802.1Q tag on that port, 1 to 4094"},
+        {"shared-port", .help = "share the port, and be known by MAC and address"},
+        {"inbound", .value = "FROM:PORT[,PORT]", .is_repeatable = true,
+         .help =
+             "let FROM open these TCP ports on the guest;\nFROM is `host`, an address or a range"},
         {"label", .value = "KEY=VALUE", .help = "for its audit records", .is_repeatable = true},
         {"ttl", .value = "DURATION", .help = "remove it after this long, such as 1h"}, OPTION_WIDEN,
         OPTION_IF_MATCH, OPTION_JSON, OPTIONS_PEER),

@@ -48,7 +48,7 @@ BAD_VALUES = [
     ("labels.team", {"labels": {"team": "\x1b[2J"}}),
     ("labels.9lives", {"labels": {"9lives": "x"}}),
     ("polcy", {"polcy": "coding"}),
-    ("vlan", {"vlan": 7}),
+    ("vlan", {"vlan": 4095}),
     ("policy", {"policy": None}),
     ("policy", {"policy": 1.5}),
     ("policy", {"policy": ["coding"]}),

@@ -117,9 +117,9 @@ MISTAKES = {
     "listener with no keys": ('control.sock";', 'control.sock"; listen = "127.0.0.1:7443";', ""),
     "secret for a wildcard": ('"llm.key";', '"llm.key"; hosts = [ "*.example.com" ];', "exact"),
     "tiny log": ('audit.jsonl";', 'audit.jsonl"; max_size = "1KiB";', "max_size"),
-    "unbuilt vlan": ('"tap1";', '"tap1"; vlan = 7;', "vlan"),
-    "unbuilt shared_port": ('"tap1";', '"tap1"; shared_port = true;', "shared_port"),
-    "unbuilt inbound": ('"tap1";', '"tap1"; inbound = ( );', "inbound"),
+    "reserved vlan": ('"tap1";', '"tap1"; vlan = 4095;', "vlan"),
+    "quoted shared_port": ('"tap1";', '"tap1"; shared_port = "true";', "shared_port"),
+    "inbound with no ports": ('"tap1";', '"tap1"; inbound = ( { from = "host"; } );', "ports"),
     "unknown preset": ("coding = {", 'coding = { use = [ "githib" ];', '"github"'),
 }
 

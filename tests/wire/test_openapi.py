@@ -102,7 +102,8 @@ class Contract:
 
 
 def succeed(call, guest):
-    seat = Seat.number(3).place()
+    inbound = [{"from": "host", "ports": [22]}, {"from": "198.51.100.0/24", "ports": [22, 8000]}]
+    seat = {**Seat.number(3).place(), "vlan": None, "shared_port": True, "inbound": inbound}
     call(
         201,
         "PUT",

@@ -10,6 +10,7 @@ import pytest
 from lab import process
 from lab.api import ADMIN
 from lab.gateway import BINARY, assert_no_sanitizer_report
+from lab.inbound import grant
 from lab.network import Seat
 
 SEAT = Seat.number(3)
@@ -142,6 +143,33 @@ def test_widening_stops_and_says_how_to_approve_it(gateway, postern, folder):
 
     postern.approve(postern("sandbox add job --policy learning", 1))
     assert gateway.sandbox("job")["mode"] == "learn"
+
+
+def test_wiring_is_given_shown_and_kept(gateway, local):
+    gateway.start()
+    local("sandbox add plain --policy tight")
+    assert "VLAN" not in local("sandbox list")
+    add = f"sandbox add job --policy coding {PLACE} --vlan 7 --shared-port --inbound host:22"
+    wiring = {
+        "vlan": 7,
+        "shared_port": True,
+        "inbound": [grant("host", 22), grant("198.51.100.0/24", 22, 8000)],
+    }
+    local(add)
+
+    refusal = local(f"{add} --inbound 198.51.100.0/24:22,8000", 1)
+    assert "8000" in refusal.splitlines()[2] + refusal.splitlines()[3]
+    local.approve(refusal)
+
+    assert {name: row["VLAN"] for name, row in rows(local("status")).items()} == {
+        "job": "7",
+        "plain": "-",
+    }
+    shown = " ".join(local("sandbox show job").split())
+    assert "vlan 7 shared_port true inbound host:22 198.51.100.0/24:22,8000 " in shown
+    for line in ("sandbox show job", "sandbox set-policy job tight", "sandbox park job"):
+        sandbox = local.json(line)
+        assert {key: sandbox[key] for key in wiring} == wiring
 
 
 def test_no_approval_is_offered_over_the_ceiling(gateway, local):
@@ -298,6 +326,15 @@ def test_mistakes_exit_2_and_change_nothing(gateway, local, folder):
         "sandbox add new --policy tight --label a=1 --label a=2": "twice",
         "sandbox add new --policy tight --ttl soon": "ttl",
         "sandbox add new --policy tight --port tap9": "mac",
+        "sandbox add new --policy tight --vlan seven": "--vlan",
+        f"sandbox add new --policy tight {PLACE} --vlan 4095": "4094",
+        "sandbox add new --policy tight --inbound 22": "FROM:PORT",
+        "sandbox add new --policy tight --inbound :22": "FROM:PORT",
+        "sandbox add new --policy tight --inbound host:": "FROM:PORT",
+        "sandbox add new --policy tight --inbound host:22,": "FROM:PORT",
+        "sandbox add new --policy tight --inbound host:22-25": "FROM:PORT",
+        f"sandbox add new --policy tight {PLACE} --inbound host:65558": "inbound[0].ports",
+        f"sandbox add new --policy tight {PLACE} --inbound hots:22": "inbound[0].from",
         "sandbox set-policy job": "either",
         "sandbox set-policy job coding --widen --if-match 'x\r\ny: z'": "--if-match",
         "sandbox set-policy absent tight": "absent",

@@ -45,7 +45,7 @@ static const struct scene {
         0,
         "key is valid",
         VENDOR_HOST " with the real key\n",
-        "\"request\",\"decision\":\"allow\",\"host\":\"" VENDOR_HOST "\"",
+        "\"request\",\"decision\":\"allow\",\"scheme\":\"https\",\"host\":\"" VENDOR_HOST "\"",
         "the vendor got the real key, which the guest never held",
     },
     {

@@ -5,6 +5,7 @@ postern_module(cli
     check.c
     cli.c
     command.c
+    complete.c
     definition.c
     demo.c
     diff.c
@@ -16,6 +17,7 @@ postern_module(cli
     listing.c
     log.c
     log_line.c
+    manual.c
     options.c
     peer.c
     presets.c

@@ -94,10 +94,11 @@ static enum exit_status run(struct invocation *call, struct error *error)
     return status;
 }
 
-static enum exit_status invoke(const struct command *command, const struct command_line *line,
-                               struct arena *arena)
+static enum exit_status invoke(const struct command *const *commands, const struct command *command,
+                               const struct command_line *line, struct arena *arena)
 {
     struct invocation call = {
+        .commands = commands,
         .command = command,
         .arguments = line->words + name_length(command),
         .argument_count = line->word_count - name_length(command),
@@ -137,7 +138,7 @@ static enum exit_status dispatch(const struct command *const *commands, int argc
         return EXIT_YES;
     }
     if (command)
-        return invoke(command, &line, arena);
+        return invoke(commands, command, &line, arena);
 
     if (line.word_count > (group ? 1 : 0))
         report_unknown(commands, words, group, arena);

@@ -28,6 +28,7 @@ struct command_option {
 // clang-format on
 
 struct invocation {
+    const struct command *const *commands; /* all there are; ends in NULL */
     const struct command *command;
     const char *config_path;     /* from -c or the usual places; the file need not exist */
     const struct config *config; /* NULL unless the command needs it */

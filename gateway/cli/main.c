@@ -28,6 +28,8 @@ static const struct command *const commands[] = {
     &command_secret_revoke,
     &command_demo,
     &command_relay,
+    &command_complete,
+    &command_manual,
     NULL,
 };
 // clang-format on

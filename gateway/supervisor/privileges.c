@@ -46,9 +46,16 @@ static bool is_mapped(uid_t uid)
     return is_so;
 }
 
+/* The package makes the first. Other services may run as the second, and could signal the relay. */
+static const struct passwd *find_default_user(void)
+{
+    const struct passwd *own = getpwnam("postern-relay");
+    return own ? own : getpwnam("nobody");
+}
+
 bool privileges_choose_relay_user(const char *name, uid_t *uid, gid_t *gid, struct error *error)
 {
-    const struct passwd *user = getpwnam(name ? name : "nobody");
+    const struct passwd *user = name ? getpwnam(name) : find_default_user();
     if (!user && name)
         return FAIL(error, "relay_user: there is no user \"%s\"", name);
     *uid = user ? user->pw_uid : NOBODY;

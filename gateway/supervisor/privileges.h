@@ -7,8 +7,8 @@
 
 MUST_CHECK bool privileges_check(struct error *error);
 
-/* `name` is NULL for "nobody". A user namespace may have no second user to offer; then, if none was
- * asked for by name, the relay keeps ours and a notice says so. */
+/* `name` is NULL for "postern-relay", or failing that "nobody". A user namespace may have no second
+ * user to offer; then, if none was asked for by name, the relay keeps ours and a notice says so. */
 MUST_CHECK bool privileges_choose_relay_user(const char *name, uid_t *uid, gid_t *gid,
                                              struct error *error);
 

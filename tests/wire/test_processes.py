@@ -23,13 +23,14 @@ def open_files(pid):
 def test_every_relay_thread_is_unprivileged_and_under_seccomp(gateway):
     gateway.config["workers"] = 2
     gateway.start()
-    relay, nobody = gateway.relay_pid(), pwd.getpwnam("nobody")
+    relay = gateway.relay_pid()
+    uids = {user.pw_name: user.pw_uid for user in pwd.getpwall()}
 
     assert process.proc_status(relay)["Name"] == "postern-relay"
     assert len(process.threads(relay)) >= 2
     for thread in process.threads(relay):
         status = process.proc_status(relay, thread)
-        assert set(status["Uid"].split()) == {str(nobody.pw_uid)}
+        assert set(status["Uid"].split()) == {str(uids.get("postern-relay", uids["nobody"]))}
         assert "0" not in status["Gid"].split() + status["Groups"].split()
         assert {int(status[key], 16) for key in ("CapInh", "CapPrm", "CapEff", "CapAmb")} == {0}
         assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")

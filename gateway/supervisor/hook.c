@@ -59,6 +59,9 @@ static void start(struct supervisor *supervisor)
     hook->has_failed = false;
     hook->errors_fd = memfd_create("postern-hook", MFD_CLOEXEC);
 
+    /* libnftables leaves its socket inheritable, and whoever holds that keeps the tables alive. */
+    close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
+
     uv_stdio_container_t fds[] = {[STDERR_FILENO] = {UV_INHERIT_FD, .data.fd = hook->errors_fd}};
     uv_process_options_t options = {.exit_cb = on_hook_exit,
                                     .file = hook->program,

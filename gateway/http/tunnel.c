@@ -11,6 +11,7 @@ struct tunnel {
     struct loop *loop;
     struct deadline unread; /* for the last bytes, once the stream is over */
     struct task reap;
+    bool is_dialling;
 };
 
 static struct tunnel *tunnel_of(struct stream *stream)
@@ -75,12 +76,20 @@ static size_t on_data(void *owner, struct slice bytes)
 static void on_end(void *owner, enum conn_end end)
 {
     struct tunnel *tunnel = owner;
+    if (end == CONN_BROKEN && tunnel->is_dialling)
+        stream_abort(&tunnel->leg.stream,
+                     fault_of(REASON_UPSTREAM_UNREACHABLE, "Nothing took the connection."));
     if (end != CONN_FINISHED) {
         close_tunnel(tunnel, CONN_RESET);
         return;
     }
     stream_send_end(&tunnel->leg.stream, &(struct fields){0});
     close_if_over(tunnel);
+}
+
+static void on_ready(void *owner)
+{
+    ((struct tunnel *)owner)->is_dialling = false;
 }
 
 static void on_drained(void *owner)
@@ -101,6 +110,7 @@ struct stream *tunnel_open(struct conn *conn)
                                           on_abort};
     static const struct conn_events events = {.on_data = on_data,
                                               .on_end = on_end,
+                                              .on_ready = on_ready,
                                               .on_drained = on_drained,
                                               .on_wind_down = on_wind_down};
 
@@ -110,6 +120,13 @@ struct stream *tunnel_open(struct conn *conn)
     tunnel->loop = conn_loop(conn);
     conn_own(conn, &events, tunnel);
     return &tunnel->leg.stream;
+}
+
+struct stream *tunnel_open_dialling(struct conn *conn)
+{
+    struct stream *stream = tunnel_open(conn);
+    tunnel_of(stream)->is_dialling = true;
+    return stream;
 }
 
 void tunnel_take_over(struct conn *conn, struct stream *stream)

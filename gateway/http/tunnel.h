@@ -9,5 +9,8 @@
  */
 struct stream *tunnel_open(struct conn *conn);
 
+/* The same for a connection that is still dialling. If that fails, the abort says so. */
+struct stream *tunnel_open_dialling(struct conn *conn);
+
 /* The same, in the place of `stream`, which is joined and has sent no end. */
 void tunnel_take_over(struct conn *conn, struct stream *stream);

@@ -140,7 +140,7 @@ static struct fault dial_guest(struct visit *visit, int fd)
         fd < 0 ? NULL : conn_open_dialling(&sandbox->worker->loop, fd, &sandbox->guests);
     if (!conn)
         return fault_of(REASON_UPSTREAM_UNREACHABLE, "The guest cannot be dialled.");
-    stream_join(tunnel_open(conn), &visit->guest);
+    stream_join(tunnel_open_dialling(conn), &visit->guest);
     return (struct fault){0};
 }
 

@@ -61,10 +61,10 @@ def ipv6(source: str, destination: str, protocol: int, payload: bytes) -> bytes:
     return start + _packed(source) + _packed(destination) + payload
 
 
-def udp(source: str, destination: str, port: int, payload: bytes) -> bytes:
+def udp(source: str, destination: str, port: int, payload: bytes, sport: int = 40000) -> bytes:
     length = 8 + len(payload)
     pseudo_header = _packed(source) + _packed(destination) + struct.pack("!HH", UDP, length)
-    header = struct.pack("!HHH", 40000, port, length)
+    header = struct.pack("!HHH", sport, port, length)
     return header + _checksum(pseudo_header + header + payload) + payload
 
 

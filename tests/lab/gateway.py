@@ -46,6 +46,7 @@ class Gateway:
         self.env = {"GIT_TOKEN": self.secrets["git"]}
         self.launcher: list[Argument] = []
         """A command that `postern serve` is run through, such as prlimit."""
+        self.serve_options: list[Argument] = []
         self.expected_relay_deaths = 0
         self._daemon: Daemon | None = None
 
@@ -152,7 +153,7 @@ class Gateway:
         self.configure(**policy)
         with self.host.entered():
             self._daemon = Daemon(
-                *(*self.launcher, BINARY, "serve", "-c", self.config_file),
+                *(*self.launcher, BINARY, "serve", "-c", self.config_file, *self.serve_options),
                 log=self.folder / "serve.log",
                 env=self.env,
             )

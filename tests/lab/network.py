@@ -56,8 +56,8 @@ class Network:
 
     def __init__(self) -> None:
         self._hosts = ExitStack()
-        self.gateway = self._add_host()
-        self.internet = self._add_host()
+        self.gateway = self.add_host()
+        self.internet = self.add_host()
 
         # The gateway host would route anything, so whatever stops a frame is Postern's doing.
         self.gateway.sysctl("net.ipv4.ip_forward", 1)
@@ -85,7 +85,7 @@ class Network:
     def close(self) -> None:
         self._hosts.close()
 
-    def _add_host(self) -> Namespace:
+    def add_host(self) -> Namespace:
         host = self._hosts.enter_context(closing(Namespace()))
         host.sysctl("net.ipv6.conf.default.accept_dad", 0)
         for interface in ("all", "default"):
@@ -94,7 +94,7 @@ class Network:
 
     def add_guest(self, seat: Seat) -> Namespace:
         """A host wired to the gateway. The gateway's end is left down, for Postern to raise."""
-        guest = self._add_host()
+        guest = self.add_host()
         guest.sysctl("net.ipv6.conf.default.disable_ipv6", 1)  # its chatter would be audited
         guest.ip(
             f"link add eth0 address {seat.mac} type veth"

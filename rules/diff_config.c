@@ -111,13 +111,15 @@ static void review_handovers(struct review *review)
     struct map moves = {0};
     for (size_t i = 0; i < review->new->sandbox_count && !review->is_reversed; i++) {
         const struct sandbox_spec *new = &review->new->sandboxes[i];
-        const struct sandbox_spec *old = seating_at_place(&seating, new);
-        if (!old || !strcmp(old->id, new->id))
-            continue;
-        const char *subject = arena_printf(&review->arena, "%s", sandbox_place(new).text);
-        diff_inbound(review->diff, subject, old->inbound, new->inbound);
-        if (!slice_equal(old->policy->name, new->policy->name))
-            review_move(review, &moves, subject, old->policy, new->policy);
+        struct arena arena = {0};
+        for (const struct sandbox_spec **old = seating_displaced_by(&seating, new, &arena); *old;
+             old++) {
+            const char *subject = arena_printf(&review->arena, "%s", sandbox_place(new).text);
+            diff_inbound(review->diff, subject, (*old)->inbound, new->inbound);
+            if (!slice_equal((*old)->policy->name, new->policy->name))
+                review_move(review, &moves, subject, (*old)->policy, new->policy);
+        }
+        arena_free(&arena);
     }
     seating_free(&seating);
     map_free(&moves, NULL);

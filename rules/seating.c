@@ -62,19 +62,31 @@ static bool is_in_the_way(const struct sandbox_spec *other, const struct sandbox
     return other && strcmp(other->id, spec->id) != 0;
 }
 
-static const struct sandbox_spec *find_rival(const struct seating *seating,
-                                             const struct sandbox_spec *spec)
+static bool is_displaced(const struct sandbox_spec *other, const struct sandbox_spec *spec)
 {
+    return is_in_the_way(other, spec) && have_one_port(other, spec) &&
+           (!can_share(other, spec) ||
+            (other->vlan == spec->vlan && !memcmp(&other->mac, &spec->mac, sizeof spec->mac)));
+}
+
+const struct sandbox_spec **seating_displaced_by(const struct seating *seating,
+                                                 const struct sandbox_spec *spec,
+                                                 struct arena *arena)
+{
+    const struct sandbox_spec **list =
+        ARENA_NEW(arena, const struct sandbox_spec *, seating->sharers.count + 2);
+    if (!spec->port)
+        return list;
+
+    size_t count = 0;
     const struct sandbox_spec *alone =
         map_get(&seating->by_claim, slice_of(claim_of("port", spec->port).text));
-    if (is_in_the_way(alone, spec))
-        return alone;
-    map_each(entry, &seating->sharers) {
-        const struct sandbox_spec *other = entry->value;
-        if (have_one_port(other, spec) && is_in_the_way(other, spec) && !can_share(other, spec))
-            return other;
-    }
-    return NULL;
+    if (is_displaced(alone, spec))
+        list[count++] = alone;
+    map_each(entry, &seating->sharers)
+        if (is_displaced(entry->value, spec))
+            list[count++] = entry->value;
+    return list;
 }
 
 struct clash seating_check(const struct seating *seating, const struct sandbox_spec *spec)
@@ -88,8 +100,12 @@ struct clash seating_check(const struct seating *seating, const struct sandbox_s
     }
     if (!spec->port)
         return (struct clash){0};
+
+    struct arena arena = {0};
+    const struct sandbox_spec *other = *seating_displaced_by(seating, spec, &arena);
+    arena_free(&arena);
     return (struct clash){
-        find_rival(seating, spec), "port", claim_of("port", spec->port),
+        other, "port", claim_of("port", spec->port),
         "; to share it, each needs a \"vlan\" of its own, or all \"shared_port\""};
 }
 
@@ -114,12 +130,6 @@ void seating_remove(struct seating *seating, const struct sandbox_spec *spec)
     for (size_t i = list_claims(spec, claims); i-- > 0;)
         remove_if_own(&seating->by_claim, slice_of(claims[i].text), spec);
     remove_if_own(&seating->sharers, slice_of(spec->id), spec);
-}
-
-const struct sandbox_spec *seating_at_place(const struct seating *seating,
-                                            const struct sandbox_spec *like)
-{
-    return like->port ? map_get(&seating->by_claim, slice_of(sandbox_place(like).text)) : NULL;
 }
 
 const struct sandbox_spec *seating_at_address(const struct seating *seating,

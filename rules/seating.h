@@ -36,8 +36,12 @@ void seating_add(struct seating *seating, struct sandbox_spec *spec);
 /* Leaves alone what another has taken over. */
 void seating_remove(struct seating *seating, const struct sandbox_spec *spec);
 
-const struct sandbox_spec *seating_at_place(const struct seating *seating,
-                                            const struct sandbox_spec *like);
+/* The others whose guests could take `spec`'s place: those that have it, or cannot share its port.
+ * The list lives in `arena`, and ends in NULL. */
+const struct sandbox_spec **seating_displaced_by(const struct seating *seating,
+                                                 const struct sandbox_spec *spec,
+                                                 struct arena *arena);
+
 const struct sandbox_spec *seating_at_address(const struct seating *seating,
                                               const struct address *address);
 void seating_free(struct seating *seating);

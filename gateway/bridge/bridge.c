@@ -208,8 +208,10 @@ static bool make_bridge(struct bridge *bridge, struct error *error)
 
     /* Taking it down clears the routes and neighbours that an earlier run left. */
     bool ok = link_set_filter(netlink, link.index, FILTER_DROP_UNMARKED) &&
+              link_set_filter(netlink, link.index, FILTER_DROP_UNMARKED_OUTPUT) &&
               link_set_up(netlink, link.index, false) && link_set_up(netlink, link.index, true) &&
-              link_set_up(netlink, LOOPBACK_INDEX, true) && routes_add_capture(netlink, name);
+              link_set_up(netlink, LOOPBACK_INDEX, true) &&
+              routes_add_capture(netlink, bridge->config);
     return ok || FAIL_ERRNO(error, "cannot set up the bridge %s", name);
 }
 
@@ -239,7 +241,7 @@ void bridge_close(struct bridge *bridge)
     /* Without the tables, what is there may be another Postern's. */
     if (bridge->ruleset) {
         seal_ports(bridge);
-        routes_remove_capture(&bridge->netlink, bridge->config->bridge.name);
+        routes_remove_capture(&bridge->netlink, bridge->config);
     }
     watch_close(bridge->watch);
     ruleset_close(bridge->ruleset);

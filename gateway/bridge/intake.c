@@ -123,8 +123,7 @@ bool intake_open(struct intake *intake, unsigned workers, const struct dhcp_sett
 
     /* With a mark of its own, its replies do not inherit the one that turns packets round. */
     intake->inbound = open_transparent(SOCK_STREAM, &intake->inbound_port);
-    if (intake->inbound < 0 ||
-        !socket_set(intake->inbound, SOL_SOCKET, SO_MARK, MARK_INBOUND_REPLY))
+    if (intake->inbound < 0 || !socket_set(intake->inbound, SOL_SOCKET, SO_MARK, MARK_TO_CLIENT))
         return FAIL_ERRNO(error, "cannot listen for inbound connections on " INTAKE_ADDRESS);
     if (!open_dhcp(intake, dhcp, error))
         return false;

@@ -51,12 +51,16 @@ bool links_list(struct netlink *netlink, struct buffer *links)
     return netlink_call(netlink, append_link, links);
 }
 
-bool link_get(struct netlink *netlink, uint32_t index, const char *name, struct link *out)
+static void begin_about(struct netlink *netlink, uint16_t type, uint32_t index, const char *name)
 {
-    struct nlmsghdr *message =
-        begin(netlink, RTM_GETLINK, 0, (struct ifinfomsg){.ifi_index = (int)index});
+    struct nlmsghdr *message = begin(netlink, type, 0, (struct ifinfomsg){.ifi_index = (int)index});
     if (name)
         mnl_attr_put_strz(message, IFLA_IFNAME, name);
+}
+
+bool link_get(struct netlink *netlink, uint32_t index, const char *name, struct link *out)
+{
+    begin_about(netlink, RTM_GETLINK, index, name);
     *out = (struct link){0};
     return netlink_call(netlink, read_link, out);
 }
@@ -94,9 +98,9 @@ bool link_add_vlan(struct netlink *netlink, const char *name, uint32_t trunk, ui
     return netlink_call(netlink, NULL, NULL);
 }
 
-void link_remove(struct netlink *netlink, const char *name)
+void link_remove(struct netlink *netlink, uint32_t index, const char *name)
 {
-    mnl_attr_put_strz(begin(netlink, RTM_DELLINK, 0, (struct ifinfomsg){0}), IFLA_IFNAME, name);
+    begin_about(netlink, RTM_DELLINK, index, name);
     bool is_removed = netlink_call(netlink, NULL, NULL);
     (void)is_removed; /* one that stays is sealed, like any port without a seat */
 }
@@ -180,7 +184,12 @@ static struct slice program_of(enum link_filter filter)
         BPF_STMT(BPF_RET | BPF_K, TC_ACT_SHOT),
         BPF_STMT(BPF_RET | BPF_K, TC_ACT_OK),
     };
+    enum {
+        ARP_STEPS = 2 /* that only the filter of output has */
+    };
     static const struct sock_filter drop_unmarked[] = {
+        BPF_STMT(BPF_LD | BPF_H | BPF_ABS, 2 * ETH_ALEN),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ETH_P_ARP, 4, 0),
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, (uint32_t)(SKF_AD_OFF + SKF_AD_MARK)),
         BPF_STMT(BPF_ALU | BPF_AND | BPF_K, MARK_MASK),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MARK_BASE, 1, 0),
@@ -190,7 +199,9 @@ static struct slice program_of(enum link_filter filter)
     static const struct slice programs[] = {
         [FILTER_DROP_ALL] = {(const char *)drop_all, sizeof drop_all},
         [FILTER_DROP_LINK_LOCAL] = {(const char *)drop_link_local, sizeof drop_link_local},
-        [FILTER_DROP_UNMARKED] = {(const char *)drop_unmarked, sizeof drop_unmarked},
+        [FILTER_DROP_UNMARKED] = {(const char *)(drop_unmarked + ARP_STEPS),
+                                  sizeof drop_unmarked - ARP_STEPS * sizeof *drop_unmarked},
+        [FILTER_DROP_UNMARKED_OUTPUT] = {(const char *)drop_unmarked, sizeof drop_unmarked},
     };
     return programs[filter];
 }
@@ -210,7 +221,8 @@ bool link_set_filter(struct netlink *netlink, uint32_t index, enum link_filter f
         FIRST_PRIORITY = 1
     };
     header.tcm_handle = 1;
-    header.tcm_parent = TC_H_MAKE(TC_H_CLSACT, TC_H_MIN_INGRESS);
+    header.tcm_parent = TC_H_MAKE(
+        TC_H_CLSACT, filter == FILTER_DROP_UNMARKED_OUTPUT ? TC_H_MIN_EGRESS : TC_H_MIN_INGRESS);
     header.tcm_info = TC_H_MAKE((uint32_t)FIRST_PRIORITY << 16, htons(ETH_P_ALL));
     struct nlmsghdr *message = netlink_begin(netlink, RTM_NEWTFILTER, NLM_F_CREATE | NLM_F_REPLACE,
                                              &header, sizeof header);

@@ -22,8 +22,8 @@ MUST_CHECK bool link_add_bridge(struct netlink *netlink, const char *name, const
 MUST_CHECK bool link_add_vlan(struct netlink *netlink, const char *name, uint32_t trunk,
                               uint16_t vlan);
 
-/* Does nothing if it is not there. */
-void link_remove(struct netlink *netlink, const char *name);
+/* Likewise by index or by name. Does nothing if it is not there. */
+void link_remove(struct netlink *netlink, uint32_t index, const char *name);
 
 MUST_CHECK bool link_set_up(struct netlink *netlink, uint32_t index, bool is_up);
 MUST_CHECK bool link_set_master(struct netlink *netlink, uint32_t index, uint32_t master);
@@ -42,12 +42,13 @@ void link_unpin_mac(struct netlink *netlink, uint32_t index, const struct mac *m
  * host deaf to it if someone takes it off the bridge. These only add depth, so they may fail. */
 void link_silence(const char *name, bool is_port);
 
-/* Ingress filters belong to the interface, so they hold when nftables is flushed or Postern dead.
+/* Filters belong to the interface, so they hold when nftables is flushed or Postern dead.
  */
 enum link_filter {
     FILTER_DROP_ALL,
-    FILTER_DROP_LINK_LOCAL, /* frames to 01:80:c2:00:*, which skip the bridge's prerouting */
-    FILTER_DROP_UNMARKED,   /* whatever the ruleset has not vouched for */
+    FILTER_DROP_LINK_LOCAL,      /* frames to 01:80:c2:00:*, which skip the bridge's prerouting */
+    FILTER_DROP_UNMARKED,        /* whatever the ruleset has not vouched for */
+    FILTER_DROP_UNMARKED_OUTPUT, /* the same on the way out, but for ARP */
 };
 
 /* Replaces the interface's filter in one step. */

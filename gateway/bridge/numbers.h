@@ -6,8 +6,9 @@
 #define MARK_MASK 0xff000000U
 
 /* What is bound for the inbound listener, and what that sends back. */
-#define MARK_INBOUND       0x51000001U
-#define MARK_INBOUND_REPLY 0x51000002U
+#define MARK_FROM_HOST   0x51000001U
+#define MARK_FROM_UPLINK 0x51000002U
+#define MARK_TO_CLIENT   0x51000003U
 
 #define ROUTING_TABLE  20564
 #define DROP_LOG_GROUP 20564

@@ -1,6 +1,7 @@
 #include "bridge/ports.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -21,8 +22,14 @@ struct place {
 
 struct port_state {
     uint64_t attached; /* the serial of its place; 0 when sealed */
+    char place[LINK_NAME_MAX + 1];
     bool is_member;
 };
+
+bool ports_is_vlan_name(const char *name)
+{
+    return fnmatch("pv????????.[1-9]*", name, 0) == 0;
+}
 
 void ports_free(struct ports *ports)
 {
@@ -80,9 +87,26 @@ static bool attach(struct ports *ports, const struct link *link, struct place *p
            link_set_up(netlink, link->index, true);
 }
 
-static void forget(struct ports *ports, uint32_t index)
+static void remove_vlan(struct ports *ports, struct place *place)
 {
-    free(map_remove(&ports->states, MAP_KEY(index)));
+    link_remove(ports->netlink, 0, place->name);
+    free(map_remove(&ports->states, MAP_KEY(place->index)));
+    place->index = 0;
+}
+
+/* Returns the place that the interface was attached through, or NULL. */
+static struct place *forget(struct ports *ports, uint32_t index)
+{
+    struct port_state *state = map_remove(&ports->states, MAP_KEY(index));
+    struct place *place = state ? map_get(&ports->places, slice_of(state->place)) : NULL;
+    if (place && (place->serial != state->attached || place->index != index))
+        place = NULL;
+    free(state);
+    if (place) {
+        list_each(node, &place->vlans)
+            remove_vlan(ports, CONTAINER_OF(node, struct place, in_trunk));
+    }
+    return place;
 }
 
 static bool update_one(struct ports *ports, const struct link *link, struct error *error)
@@ -97,8 +121,12 @@ static bool update_one(struct ports *ports, const struct link *link, struct erro
         return true;
 
     struct place *place = ports->may_attach ? place_of(ports, link) : NULL;
-    if (place && place->trunk && !is_attached(ports, place->trunk))
-        place = NULL;
+    if (ports_is_vlan_name(link->name) && !(place && place->index == link->index)) {
+        link_remove(ports->netlink, link->index,
+                    NULL); /* an earlier run's, or this run is ending */
+        forget(ports, link->index);
+        return true;
+    }
     uint64_t serial = place ? place->serial : 0;
     if (known && known->attached == serial && known->is_member == is_member(ports, link))
         return true;
@@ -109,32 +137,37 @@ static bool update_one(struct ports *ports, const struct link *link, struct erro
                                              errno == EXFULL ? ", since a bridge takes 1,023" : "");
 
     struct port_state *state = NEW(struct port_state);
-    *state = (struct port_state){serial, place || is_member(ports, link)};
+    *state = (struct port_state){serial, .is_member = place || is_member(ports, link)};
+    memcpy(state->place, link->name, sizeof state->place);
     map_put(&ports->states, MAP_KEY(link->index), state);
     return true;
 }
 
-static bool update_vlan(struct ports *ports, const struct place *place, struct error *error)
+static bool update_vlan(struct ports *ports, struct place *place, struct error *error)
 {
     struct link link;
-    if (!is_attached(ports, place->trunk) || is_attached(ports, place))
+    if (!ports->may_attach || !is_attached(ports, place->trunk) || is_attached(ports, place))
         return true;
-    if (!link_get(ports->netlink, 0, place->name, &link) &&
-        !(link_add_vlan(ports->netlink, place->name, place->trunk->index, place->vlan) &&
-          link_get(ports->netlink, 0, place->name, &link)))
+    /* Making it again would be an event on the trunk, and so another try, without end. */
+    if (place->index && link_get(ports->netlink, place->index, NULL, &link))
+        return update_one(ports, &link, error);
+
+    remove_vlan(ports, place);
+    if (!link_add_vlan(ports->netlink, place->name, place->trunk->index, place->vlan) ||
+        !link_get(ports->netlink, 0, place->name, &link))
         return errno == ENODEV ||
                FAIL_ERRNO(error, "cannot make VLAN %u on %s%s", place->vlan, place->trunk->name,
                           errno == EOPNOTSUPP ? ", which needs 802.1Q in the kernel" : "");
+    place->index = link.index;
     return update_one(ports, &link, error);
 }
 
-/* A trunk that has just been attached brings its VLANs with it. */
+/* A trunk brings its VLANs with it. */
 static bool update(struct ports *ports, const struct link *link, struct error *error)
 {
     struct place *place = place_of(ports, link);
-    bool was_attached = place && place->index == link->index && is_attached(ports, place);
     bool ok = update_one(ports, link, error);
-    if (ok && place && !was_attached) {
+    if (ok && place) {
         list_each(node, &place->vlans)
             ok &= update_vlan(ports, CONTAINER_OF(node, struct place, in_trunk), error);
     }
@@ -147,8 +180,10 @@ bool ports_update(struct ports *ports, uint32_t index, struct error *error)
     if (link_get(ports->netlink, index, NULL, &link))
         return update(ports, &link, error);
     bool is_gone = errno == ENODEV;
-    forget(ports, index);
-    return is_gone || FAIL(error, "cannot look at interface %u", index);
+    struct place *place = forget(ports, index);
+    if (!is_gone)
+        return FAIL(error, "cannot look at interface %u", index);
+    return !place || !place->trunk || update_vlan(ports, place, error);
 }
 
 bool ports_update_all(struct ports *ports, struct error *error)
@@ -200,7 +235,8 @@ bool ports_add_seat(struct ports *ports, struct seat *seat, struct error *error)
     struct link link;
     if (!link_get(ports->netlink, 0, seat->port, &link))
         return errno == ENODEV || FAIL_ERRNO(error, "cannot look for the port %s", seat->port);
-    return update(ports, &link, error) && (!seat->vlan || update_vlan(ports, seat->place, error));
+    return update_one(ports, &link, error) &&
+           (!seat->vlan || update_vlan(ports, seat->place, error));
 }
 
 /* Does nothing to a place that is still needed. */
@@ -210,7 +246,7 @@ static bool give_up(struct ports *ports, struct place *place, struct error *erro
         return true;
     uint32_t index = place->index;
     if (place->trunk)
-        link_remove(ports->netlink, place->name);
+        remove_vlan(ports, place);
     node_remove(&place->in_trunk);
     free(map_remove(&ports->places, slice_of(place->name)));
     return !index || ports_update(ports, index, error);

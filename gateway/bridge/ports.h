@@ -4,11 +4,16 @@
  * the bridge. It is always sealed first, so no step on the way to attaching it lets a frame by.
  *
  * A port whose sandboxes have VLANs is attached with no seat of its own, so that nothing marks what
- * it brings, and each VLAN gets an interface that is attached like any port. */
+ * it brings, and each VLAN gets an interface that is attached like any port. That interface
+ * lasts only while its trunk stays attached, so none is ever found on another device. */
 #pragma once
 
 #include "bridge/links.h"
 #include "bridge/seat.h"
+
+/* Postern's own interfaces for VLANs: a hash of the port's name, and the tag. */
+#define VLAN_LINK_FORMAT "pv%08x.%u"
+bool ports_is_vlan_name(const char *name);
 
 struct ports {
     struct netlink *netlink;

@@ -9,16 +9,33 @@ enum {
     RULE_PRIORITY = 1
 };
 
-/* For guests' packets from the bridge, or if that is NULL, for inbound ones from anywhere. */
-static void begin_rule(struct netlink *netlink, uint16_t type, uint16_t flags, const char *bridge)
+/* Naming the interface keeps a rule out of the check of a packet's source, which can see marks. */
+struct capture {
+    const char *from; /* "lo" stands for the host itself */
+    uint32_t mark, mask;
+};
+
+enum {
+    CAPTURES_MAX = 3
+};
+
+static size_t list_captures(const struct config *config, struct capture out[CAPTURES_MAX])
+{
+    out[0] = (struct capture){config->bridge.name, MARK_BASE, MARK_MASK};
+    out[1] = (struct capture){"lo", MARK_FROM_HOST, UINT32_MAX};
+    out[2] = (struct capture){config->bridge.uplink, MARK_FROM_UPLINK, UINT32_MAX};
+    return config->bridge.uplink ? 3 : 2;
+}
+
+static void begin_rule(struct netlink *netlink, uint16_t type, uint16_t flags,
+                       const struct capture *capture)
 {
     struct fib_rule_hdr header = {.family = AF_INET, .action = FR_ACT_TO_TBL};
     struct nlmsghdr *message = netlink_begin(netlink, type, flags, &header, sizeof header);
     mnl_attr_put_u32(message, FRA_PRIORITY, RULE_PRIORITY);
-    if (bridge)
-        mnl_attr_put_strz(message, FRA_IIFNAME, bridge);
-    mnl_attr_put_u32(message, FRA_FWMARK, bridge ? MARK_BASE : MARK_INBOUND);
-    mnl_attr_put_u32(message, FRA_FWMASK, bridge ? MARK_MASK : UINT32_MAX);
+    mnl_attr_put_strz(message, FRA_IIFNAME, capture->from);
+    mnl_attr_put_u32(message, FRA_FWMARK, capture->mark);
+    mnl_attr_put_u32(message, FRA_FWMASK, capture->mask);
     mnl_attr_put_u32(message, FRA_TABLE, ROUTING_TABLE);
 }
 
@@ -33,24 +50,26 @@ static void begin_local_route(struct netlink *netlink, uint16_t type, uint16_t f
     mnl_attr_put_u32(message, RTA_OIF, LOOPBACK_INDEX);
 }
 
-bool routes_add_capture(struct netlink *netlink, const char *bridge)
+bool routes_add_capture(struct netlink *netlink, const struct config *config)
 {
     begin_local_route(netlink, RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE);
-    if (!netlink_call(netlink, NULL, NULL))
-        return false;
-    begin_rule(netlink, RTM_NEWRULE, NLM_F_CREATE | NLM_F_EXCL, bridge);
-    if (!netlink_ensure(netlink))
-        return false;
-    begin_rule(netlink, RTM_NEWRULE, NLM_F_CREATE | NLM_F_EXCL, NULL);
-    return netlink_ensure(netlink);
+    bool ok = netlink_call(netlink, NULL, NULL);
+    struct capture captures[CAPTURES_MAX];
+    for (size_t i = list_captures(config, captures); ok && i-- > 0;) {
+        begin_rule(netlink, RTM_NEWRULE, NLM_F_CREATE | NLM_F_EXCL, &captures[i]);
+        ok = netlink_ensure(netlink);
+    }
+    return ok;
 }
 
-void routes_remove_capture(struct netlink *netlink, const char *bridge)
+void routes_remove_capture(struct netlink *netlink, const struct config *config)
 {
-    begin_rule(netlink, RTM_DELRULE, 0, bridge);
-    bool is_gone = netlink_call(netlink, NULL, NULL);
-    begin_rule(netlink, RTM_DELRULE, 0, NULL);
-    is_gone &= netlink_call(netlink, NULL, NULL);
+    bool is_gone = true;
+    struct capture captures[CAPTURES_MAX];
+    for (size_t i = list_captures(config, captures); i-- > 0;) {
+        begin_rule(netlink, RTM_DELRULE, 0, &captures[i]);
+        is_gone &= netlink_call(netlink, NULL, NULL);
+    }
     begin_local_route(netlink, RTM_DELROUTE, 0);
     is_gone &= netlink_call(netlink, NULL, NULL);
     (void)is_gone; /* what stays matches only marks that nothing sets any more */

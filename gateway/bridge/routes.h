@@ -8,8 +8,8 @@
 /* Makes every destination local for marked packets from the bridge. The kernel then answers a
  * guest's ARP for any address, and no guest packet is ever routed onward. It does the same for
  * packets that the ruleset has marked as inbound. */
-MUST_CHECK bool routes_add_capture(struct netlink *netlink, const char *bridge);
-void routes_remove_capture(struct netlink *netlink, const char *bridge);
+MUST_CHECK bool routes_add_capture(struct netlink *netlink, const struct config *config);
+void routes_remove_capture(struct netlink *netlink, const struct config *config);
 
 /* The way back to a guest, which no ARP from the wire can change. */
 MUST_CHECK bool routes_add_guest(struct netlink *netlink, uint32_t bridge, const struct seat *seat);

@@ -30,7 +30,7 @@ static const char arp_table[] =
     "  set uplink_guests { type ipv4_addr; }\n"
     "  chain input {\n"
     "    type filter hook input priority -400\n"
-    "    iifname $uplink arp daddr ip @uplink_guests meta mark set $mark_inbound\n"
+    "    iifname $uplink arp daddr ip @uplink_guests meta mark set $mark_from_uplink\n"
     "  }\n"
     "}\n";
 
@@ -71,15 +71,16 @@ static bool load(struct ruleset *ruleset, const struct config *config, const str
 {
     /* No interface has a slash in its name. */
     struct buffer commands = {0};
-    buffer_printf(
-        &commands,
-        "redefine wire = \"%s\"\nredefine uplink = \"%s\"\nredefine bridge_mac = %s\n"
-        "redefine intake = " INTAKE_ADDRESS "\n"
-        "redefine tcp_port = %u\nredefine inbound_port = %u\n"
-        "redefine mark_base = %u\nredefine mark_mask = %u\nredefine mark_inbound = %u\n%s",
-        config->bridge.name, config->bridge.uplink ? config->bridge.uplink : "/",
-        mac_text(&bridge_mac).text, intake->tcp_port, intake->inbound_port, MARK_BASE, MARK_MASK,
-        MARK_INBOUND, rules);
+    buffer_printf(&commands,
+                  "redefine wire = \"%s\"\nredefine uplink = \"%s\"\nredefine bridge_mac = %s\n"
+                  "redefine intake = " INTAKE_ADDRESS "\n"
+                  "redefine tcp_port = %u\nredefine inbound_port = %u\n"
+                  "redefine mark_base = %u\nredefine mark_mask = %u\n"
+                  "redefine mark_from_host = %u\nredefine mark_from_uplink = %u\n"
+                  "redefine mark_to_client = %u\n%s",
+                  config->bridge.name, config->bridge.uplink ? config->bridge.uplink : "/",
+                  mac_text(&bridge_mac).text, intake->tcp_port, intake->inbound_port, MARK_BASE,
+                  MARK_MASK, MARK_FROM_HOST, MARK_FROM_UPLINK, MARK_TO_CLIENT, rules);
     return run(ruleset, &commands, error);
 }
 

@@ -1,15 +1,10 @@
 /* Sandboxes coming onto the wire and leaving it. The port opens last and closes first. */
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
 #include "bridge/numbers.h"
 #include "bridge/state.h"
-
-/* Interfaces named like this are Postern's own, for VLANs. */
-#define VLAN_LINK_FORMAT  "pv%08x.%u"
-#define VLAN_LINK_PATTERN "pv????????.[1-9]*"
 
 uint32_t bridge_mark_after(uint32_t mark)
 {
@@ -29,7 +24,7 @@ bool bridge_check_seat(struct bridge *bridge, const struct sandbox_spec *sandbox
     struct error error;
     if (!sandbox->port)
         return true;
-    if (fnmatch(VLAN_LINK_PATTERN, sandbox->port, 0) == 0)
+    if (ports_is_vlan_name(sandbox->port))
         return OBJECT(objection, "port", "%s is named like Postern's own interfaces for VLANs",
                       sandbox->port);
     if (networks_contain(bridge_own_networks(bridge), &sandbox->address) ||

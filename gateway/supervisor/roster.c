@@ -155,8 +155,8 @@ static void diff_standings(const struct roster *roster, struct diff *diff, const
 void roster_diff(const struct roster *roster, struct diff *diff)
 {
     const struct registry *registry = &roster->supervisor->registry;
-    struct arena arena = {0};
     map_each(at, &roster->entries) {
+        struct arena arena = {0};
         const struct entry *entry = at->value;
         const struct sandbox_spec *spec = &entry->standing->spec;
         diff_standings(roster, diff, arena_printf(&arena, "sandbox %s", spec->id), entry->sandbox,
@@ -165,12 +165,13 @@ void roster_diff(const struct roster *roster, struct diff *diff)
             diff_inbound(diff, arena_printf(&arena, "sandbox %s", spec->id), (struct openings){0},
                          spec->inbound);
 
-        const struct sandbox_spec *holder = seating_at_place(&registry->seating, spec);
-        if (holder && strcmp(holder->id, spec->id) != 0)
+        for (const struct sandbox_spec **old =
+                 seating_displaced_by(&registry->seating, spec, &arena);
+             *old; old++)
             diff_standings(roster, diff, sandbox_place(spec).text,
-                           registry_find(registry, slice_of(holder->id)), entry->standing);
+                           registry_find(registry, slice_of((*old)->id)), entry->standing);
+        arena_free(&arena);
     }
-    arena_free(&arena);
 }
 
 /* A sandbox of the API's that passes nothing now must not stand in the way of the others. */

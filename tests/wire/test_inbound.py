@@ -479,3 +479,35 @@ def test_what_the_guest_sends_back_is_an_upload(gateway, service, client, audit)
     assert budget - 4096 <= arrived <= budget
     audit.denial("limit_exceeded", inbound=True)
     assert gateway.sandbox("dev1")["usage"]["bytes_up"] == arrived
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_nothing_is_routed_to_the_guest_afterwards(gateway, guest, service, network, cleanup, end):
+    unlisted = cleanup(guest.host.listen("0.0.0.0", OTHER_PORT, socket.SOCK_DGRAM))  # noqa: S104
+    unlisted.settimeout(0.3)
+    gateway.start()
+    service.connect(network.internet)
+    getattr(gateway, end)()
+    process.wait_until(lambda: not gateway.host.run("nft", "list", "tables").stdout, "no tables")
+
+    for host in (network.internet, network.gateway):
+        sender = cleanup(host.open_socket(kind=socket.SOCK_DGRAM))
+        sender.sendto(b"unlisted", (guest.seat.address, OTHER_PORT))
+
+    with pytest.raises(TimeoutError):
+        unlisted.recv(99)
+
+
+def test_hosts_nat_and_marked_source_checks_leave_it_alone(gateway, service, network):
+    gateway.host.sysctl("net.ipv4.conf.all.src_valid_mark", 1)
+    gateway.host.run(
+        *("nft", "-f", "-"),
+        stdin="table ip nat {\n chain in {\n type nat hook prerouting priority -100\n"
+        f" tcp dport {PORT} redirect to :2222\n }}\n}}\n",
+    )
+    gateway.start()
+
+    outer, inner = service.connect(network.internet)
+
+    inner.send(b"x")
+    assert outer.read(1) == b"x"

@@ -256,14 +256,16 @@ def test_new_port_pattern_seals_its_ports_and_lends_them(gateway, plug_in):
 
 
 @pytest.mark.usefixtures("origin")
-def test_port_that_passes_to_a_wider_sandbox_is_a_widening(gateway, guest):
+@pytest.mark.parametrize("before", [{}, {"shared_port": True}])
+@pytest.mark.parametrize("after", [{}, {"shared_port": True}])
+def test_port_that_passes_to_a_wider_sandbox_is_a_widening(gateway, guest, before, after):
     gateway.config["policies"]["closed"] = {}
     closed, wide = {"id": "dev1", "policy": "closed"}, {"id": "spare", "policy": "coding"}
-    gateway.config["sandboxes"] = [{**closed, **guest.seat.place()}, wide]
+    gateway.config["sandboxes"] = [{**closed, **guest.seat.place(), **before}, wide]
     gateway.start()
-    gateway.config["sandboxes"] = [closed, {**wide, **guest.seat.place()}]
+    gateway.config["sandboxes"] = [closed, {**wide, **guest.seat.place(), **after}]
 
-    assert gateway.reload().problem(409)["diff"]["changes"][0]["subject"] == "port tap0"
+    assert gateway.reload().problem(409)["diff"]["changes"][0]["subject"].startswith("port tap0")
 
     assert guest.get(MIRROR + "/").refusal() == (403, "host_not_allowed")
     gateway.reload(widen=True).expect(200)

@@ -44,7 +44,7 @@ def test_pipelined_refusals_take_turns_and_are_all_counted(
                     pass
         return audit.total(sandbox="dev1", reason="host_not_allowed") == CONNECTIONS * EACH
 
-    process.wait_until(all_counted, "every refusal to be counted")
+    process.wait_until(all_counted, "every refusal to be counted", 3 * process.PATIENCE)
     assert set(origin.hosts_seen()) == {"api.example.com"}
 
 

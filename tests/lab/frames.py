@@ -81,11 +81,11 @@ def icmp_echo(payload: bytes) -> bytes:
 
 
 class Tap:
-    """A packet socket on a host's only interface."""
+    """A packet socket on one of a host's interfaces."""
 
-    def __init__(self, host: Namespace) -> None:
+    def __init__(self, host: Namespace, interface: str = "eth0") -> None:
         self._sock = host.open_socket(socket.AF_PACKET, socket.SOCK_RAW)
-        self._sock.bind(("eth0", _ETH_P_ALL))
+        self._sock.bind((interface, _ETH_P_ALL))
         self._sock.settimeout(0)
         self._received: list[bytes] = []
 

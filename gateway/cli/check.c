@@ -5,6 +5,7 @@
 #include "cli/cli.h"
 #include "rules/lint.h"
 #include "secrets/secret.h"
+#include "supervisor/control.h"
 #include "supervisor/inputs.h"
 
 struct findings {
@@ -53,6 +54,13 @@ static void check_surroundings(const struct config *config, struct findings *fin
         on_warning(findings, 0, error.text);
     }
     buffer_free(&roots);
+
+    struct control_keys keys = {0};
+    if (!control_keys_load(&keys, config, &error)) {
+        error_add_context(&error, "serve would not start here");
+        on_warning(findings, 0, error.text);
+    }
+    control_keys_free(&keys);
 }
 
 static enum exit_status run_check(const struct invocation *call, struct error *error)

@@ -269,6 +269,11 @@ def test_mistakes_are_refused_and_change_nothing(hypervisor, attach):
         "tuntap add dev uplink mode tap",
         "address add 198.51.100.1/24 dev uplink",
         "link add other type bridge",
+        "link add lan type bridge",
+        "address add 198.51.100.2/24 dev lan",
+        "link add switch type bridge",
+        "tuntap add dev nic mode tap",
+        "link set nic master switch",
     )
     before = hypervisor.state()
     new, mac, address = "add new --bridge hv0", f"--mac {SECOND.mac}", f"--address {SECOND.address}"
@@ -297,6 +302,9 @@ def test_mistakes_are_refused_and_change_nothing(hypervisor, attach):
         "trunk lo --bridge hv0": "cannot be",
         "trunk tap0 --bridge other": "another bridge",
         "trunk new --bridge uplink": "not a bridge",
+        f"add new --bridge lan {mac} {address}": "host's own network",
+        f"add new --bridge switch {mac} {address}": "nic is on switch",
+        "trunk new --bridge switch": "nic is on switch",
         "remove hv0": "is a bridge",
         "delete tap0": "no command",
     }

@@ -18,6 +18,11 @@ policies = { agent = { allow = ( "api.example.com" );
 """
 
 
+LISTENER = """control = { listen = "0.0.0.0:7443"; certificate = "server.pem"; key = "server.key";
+            client_ca = "clients.pem"; admins = [ "orchestrator" ]; };
+"""
+
+
 def run(*command):
     env = {**os.environ, "POSTERN_BIN": str(BINARY)}
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=60, check=False)
@@ -106,6 +111,7 @@ FAULTS = {
     "no postern.cfg": lambda bench: (bench.source / "postern.cfg").unlink(),
     "network:1": lambda bench: bench.put("network", "ADDRESS=198.51.100.2"),
     "llm.key": lambda bench: (bench.source / "keys/llm.key").unlink(),
+    "server.pem": lambda bench: bench.put("postern.cfg", CONFIG + LISTENER),
     "private key": lambda bench: bench.put("authorized_keys", "-----BEGIN PRIVATE KEY-----"),
     "4 MiB": lambda bench: bench.put("large", "x" * 4 * MIB),
     "neither a file": lambda bench: (bench.source / "link").symlink_to("nowhere"),
@@ -121,6 +127,16 @@ def test_a_faulty_folder_leaves_the_output_alone(bench, words):
     assert result.returncode == 1
     assert words in result.stderr
     assert bench.disk.read_bytes() == before
+
+
+def test_an_output_that_is_no_seed_is_left_alone(bench):
+    data = b"a data disk" * MIB
+    bench.disk.write_bytes(data)
+
+    for options in ((), ("--force",)):
+        assert "is not a seed" in bench.make(*options).stderr
+
+    assert bench.disk.read_bytes() == data
 
 
 @pytest.mark.parametrize("words", ["postern.cfg:1", "no postern.cfg", "network:1"])
@@ -175,7 +191,8 @@ def test_a_seed_from_another_tool_is_held_to_the_same_bounds(bench, folder):
 
 
 def test_a_running_appliance_keeps_its_network(bench):
-    (bench.home / "in-force").write_text((bench.home / "current/.network").read_text())
+    in_force = run(SCRIPTS / "parse-network", bench.home / "current/network").stdout
+    (bench.home / "in-force").write_text(in_force)
     bench.put("network", "# The default, spelled out.\nADDRESS=dhcp\n")
     assert bench.make().returncode == bench.read().returncode == 0
 

@@ -122,8 +122,8 @@ static bool update_one(struct ports *ports, const struct link *link, struct erro
 
     struct place *place = ports->may_attach ? place_of(ports, link) : NULL;
     if (ports_is_vlan_name(link->name) && !(place && place->index == link->index)) {
-        link_remove(ports->netlink, link->index,
-                    NULL); /* an earlier run's, or this run is ending */
+        /* It is an earlier run's, or this run is ending. */
+        link_remove(ports->netlink, link->index, NULL);
         forget(ports, link->index);
         return true;
     }
@@ -193,7 +193,7 @@ bool ports_update_all(struct ports *ports, struct error *error)
 
     /* One port's failure must not leave the next one open. */
     const struct link *links = (void *)list.data;
-    for (size_t i = 0; i < buffer_len(&list) / sizeof *links; i++)
+    for (size_t i = 0; links && i < buffer_len(&list) / sizeof *links; i++)
         ok &= update(ports, &links[i], error);
     buffer_free(&list);
     return ok;

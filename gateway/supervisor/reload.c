@@ -18,6 +18,12 @@ static bool same_words(struct words a, struct words b)
 
 #define SAME_BYTES(a, b) (memcmp(&(a), &(b), sizeof(a)) == 0)
 
+static bool same_dhcp(const struct dhcp_settings *a, const struct dhcp_settings *b)
+{
+    return a->is_on == b->is_on && a->prefix_bits == b->prefix_bits && a->lease_s == b->lease_s &&
+           SAME_BYTES(a->router, b->router) && SAME_BYTES(a->dns, b->dns);
+}
+
 static void write_proxy(const struct proxy *proxy, struct buffer *out)
 {
     buffer_printf(out, "%.*s %u %d", SLICE_ARG(proxy->host), proxy->port, proxy->by_address);
@@ -53,7 +59,7 @@ static bool check_fixed_settings(const struct config *a, const struct config *b,
         {"control.listen", SAME_BYTES(a->control.listen, b->control.listen)},
         {"audit.file", same_text(a->audit_file, b->audit_file)},
         {"dns.pool", SAME_BYTES(a->pool, b->pool)},
-        {"dhcp", SAME_BYTES(a->dhcp, b->dhcp)},
+        {"dhcp", same_dhcp(&a->dhcp, &b->dhcp)},
         {"workers", a->workers == b->workers},
         {"relay_user", same_text(a->relay_user, b->relay_user)},
         {"upstream.resolvers", SAME_BYTES(a->upstream.resolvers, b->upstream.resolvers)},

@@ -219,6 +219,9 @@ def test_the_api_takes_only_its_admin(site):
         + "\ncp seed/control-ca.pem . && leaf stranger"
     )
 
+    # An emulated clock runs behind, and a new certificate is not valid before it catches up.
+    wait_until(site.client("stranger").answers, "the certificate's start", PATIENCE)
+
     assert site.api.answers()
     assert not site.client(None).answers()
     assert not site.client("foreign/admin").answers()

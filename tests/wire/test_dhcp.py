@@ -98,7 +98,7 @@ def test_udhcpc_gets_a_lease_and_renews_it(gateway, guest, start_client, folder,
     assert guest.curl(URL).stdout == "ok"
     os.kill(udhcpc.pid, signal.SIGUSR1)
     wait_for_lease(udhcpc, "renew", guest.seat.address)
-    assert "broadcasting renew" not in udhcpc.output()
+    assert "sending renew to server" in udhcpc.output()
 
 
 @pytest.mark.usefixtures("origin")

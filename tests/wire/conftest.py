@@ -10,6 +10,7 @@ import pytest
 pytest.register_assert_rewrite("lab")
 
 from lab import namespace, pki  # noqa: E402
+from lab.bound import Probe  # noqa: E402
 from lab.flows import TcpServer  # noqa: E402
 from lab.gateway import Gateway  # noqa: E402
 from lab.guest import Guest  # noqa: E402
@@ -18,6 +19,7 @@ from lab.nameserver import NameServer  # noqa: E402
 from lab.network import GUEST_RESOLVER, ORIGIN, Network, Seat  # noqa: E402
 from lab.origin import Origin  # noqa: E402
 from lab.process import Daemon  # noqa: E402
+from lab.token_service import TokenService  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -112,6 +114,19 @@ def database(network):
     """A raw TCP server, for a grant of tcp://db.example.com:5432."""
     with closing(TcpServer(network.internet.listen(ORIGIN, 5432))) as server:
         yield server
+
+
+@pytest.fixture
+def issuer(network, root, gateway):
+    """The vendors' token endpoints. The gateway must show none of their passwords or tokens."""
+    with closing(TokenService(network.internet, root)) as service:
+        gateway.secrets["issuer"] = service.mark
+        yield service
+
+
+@pytest.fixture
+def probe(guest, origin):
+    return Probe(guest, origin)
 
 
 @pytest.fixture

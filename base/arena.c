@@ -13,6 +13,7 @@ enum {
 
 struct arena_block {
     struct arena_block *older;
+    size_t room;
     alignas(max_align_t) char data[];
 };
 
@@ -21,6 +22,7 @@ static void add_block(struct arena *arena, size_t room)
     room = size_max(room, BLOCK_ROOM);
     struct arena_block *block = alloc_resize(NULL, sizeof *block + room);
     block->older = arena->blocks;
+    block->room = room;
     *arena = (struct arena){.blocks = block, .next = block->data, .room = room};
 }
 
@@ -98,4 +100,11 @@ void arena_free(struct arena *arena)
         free(block);
     }
     *arena = (struct arena){0};
+}
+
+void arena_wipe(struct arena *arena)
+{
+    for (struct arena_block *block = arena->blocks; block; block = block->older)
+        explicit_bzero(block->data, block->room);
+    arena_free(arena);
 }

@@ -25,5 +25,6 @@ PRINTF_LIKE(2, 3) const char *arena_printf(struct arena *arena, const char *form
  * time and space in proportion to its length, if nothing else is allocated between the pieces. */
 void arena_append(struct arena *arena, struct slice *text, struct slice more);
 
-/* Leaves the arena empty and usable. */
+/* Both leave the arena empty and usable. */
 void arena_free(struct arena *arena);
+void arena_wipe(struct arena *arena);

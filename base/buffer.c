@@ -20,7 +20,11 @@ void buffer_grow(struct buffer *buffer, size_t room)
         capacity = size_max(size_max(len + room, 2 * len), SMALLEST_CAPACITY);
     if (buffer->data && buffer->start > 0)
         memmove(buffer->data, buffer->data + buffer->start, len);
-    if (capacity > buffer->capacity) {
+    if (capacity > buffer->capacity && buffer->is_secret && buffer->data) {
+        char *larger = memcpy(alloc_resize(NULL, capacity), buffer->data, len);
+        buffer_free(buffer);
+        *buffer = (struct buffer){.data = larger, .capacity = capacity, .is_secret = true};
+    } else if (capacity > buffer->capacity) {
         buffer->data = alloc_resize(buffer->data, capacity);
         buffer->capacity = capacity;
     }
@@ -84,13 +88,14 @@ void buffer_drop(struct buffer *buffer, size_t len)
 
 void buffer_free(struct buffer *buffer)
 {
+    if (buffer->is_secret && buffer->data)
+        explicit_bzero(buffer->data, buffer->capacity);
     free(buffer->data);
     *buffer = (struct buffer){0};
 }
 
 void buffer_wipe(struct buffer *buffer)
 {
-    if (buffer->data)
-        explicit_bzero(buffer->data, buffer->capacity);
+    buffer->is_secret = true;
     buffer_free(buffer);
 }

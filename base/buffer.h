@@ -7,7 +7,10 @@
 struct buffer {
     char *data;
     size_t start, end, capacity;
+    bool is_secret; /* until it is next freed, it wipes the memory that it gives up */
 };
+
+#define SECRET_BUFFER ((struct buffer){.is_secret = true})
 
 static inline size_t buffer_len(const struct buffer *buffer)
 {

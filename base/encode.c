@@ -86,9 +86,21 @@ void encode_base64(struct buffer *out, struct slice bytes)
     }
 }
 
+void encode_base64url(struct buffer *out, struct slice bytes)
+{
+    size_t from = buffer_len(out);
+    encode_base64(out, bytes);
+    for (size_t i = out->start + from; i < out->end; i++) {
+        if (out->data[i] == '=')
+            out->end = i;
+        else if (out->data[i] == '+' || out->data[i] == '/')
+            out->data[i] = out->data[i] == '+' ? '-' : '_';
+    }
+}
+
 void encode_basic_login(struct buffer *out, struct slice user, struct slice password)
 {
-    struct buffer pair = {0};
+    struct buffer pair = SECRET_BUFFER;
     buffer_printf(&pair, "%.*s:%.*s", SLICE_ARG(user), SLICE_ARG(password));
     buffer_add(out, S("Basic "));
     encode_base64(out, buffer_view(&pair));

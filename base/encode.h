@@ -16,5 +16,8 @@ void encode_percent(struct buffer *out, struct slice bytes);
 /* RFC 4648 section 4, padded. */
 void encode_base64(struct buffer *out, struct slice bytes);
 
+/* Its section 5, not padded. */
+void encode_base64url(struct buffer *out, struct slice bytes);
+
 /* The value of an Authorization header for the Basic scheme (RFC 7617). */
 void encode_basic_login(struct buffer *out, struct slice user, struct slice password);

@@ -2,7 +2,7 @@
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 foreach(library com_err ext2fs jansson ldns libcap libconfig libmnl libnftables libpsl libseccomp
-                libuv yaml-0.1)
+                libuv yaml-0.1 zlib)
   pkg_check_modules(${library} REQUIRED QUIET IMPORTED_TARGET ${library})
 endforeach()
 

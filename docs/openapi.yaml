@@ -441,7 +441,8 @@ components:
         paths: { $ref: "#/components/schemas/Words" }
     Credential:
       type: object
-      required: [host, secret]
+      description: It needs `secret`, `certificate` or both.
+      required: [host]
       additionalProperties: false
       properties:
         host: { type: string, description: One of the secret's `hosts`. }
@@ -450,6 +451,18 @@ components:
         prefix: { type: string }
         basic: { type: string }
         query: { type: string }
+        certificate: { $ref: "#/components/schemas/Name" }
+        mask: { type: boolean, default: true }
+        sigv4:
+          type: [boolean, object]
+          additionalProperties: false
+          properties:
+            service: { type: string }
+            region: { type: string }
+        repositories: { $ref: "#/components/schemas/Words" }
+        permissions:
+          type: object
+          additionalProperties: { type: string, enum: [read, write, admin] }
         methods: { $ref: "#/components/schemas/Words" }
         paths: { $ref: "#/components/schemas/Words" }
         env: { $ref: "#/components/schemas/Words" }
@@ -519,7 +532,8 @@ components:
     Status:
       type: object
       required:
-        [serving, version, pid, relay_pid, workers, audit_available, revoked_secrets, sandboxes]
+        [serving, version, pid, relay_pid, workers, audit_available, revoked_secrets,
+         unavailable_secrets, sandboxes]
       additionalProperties: false
       properties:
         serving: { type: boolean }
@@ -529,6 +543,7 @@ components:
         workers: { type: integer }
         audit_available: { type: boolean }
         revoked_secrets: { type: array, items: { $ref: "#/components/schemas/Name" } }
+        unavailable_secrets: { type: array, items: { $ref: "#/components/schemas/Name" } }
         sandboxes:
           description: The file's in its order, and then the API's by id.
           type: array
@@ -609,6 +624,8 @@ components:
         websocket: { type: boolean }
         status: { type: integer }
         secret: { type: string }
+        certificate: { type: string }
+        masked: { $ref: "#/components/schemas/Count" }
         upstream: { type: string }
         bytes_up: { $ref: "#/components/schemas/Count" }
         bytes_down: { $ref: "#/components/schemas/Count" }

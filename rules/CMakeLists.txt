@@ -1,6 +1,7 @@
 postern_module(rules
-  SOURCES address.c config.c config_control.c config_dhcp.c config_proxy.c config_sandboxes.c
-          definition.c inbound.c seating.c
+  SOURCES address.c binding.c binding_read.c config.c config_control.c config_dhcp.c config_proxy.c
+          config_sandboxes.c config_secrets.c config_source.c definition.c grant.c inbound.c
+          seating.c secret.c
           digest.c hostname.c json.c judge.c lint.c objection.c path.c policy.c policy_read.c
           policy_write.c reason.c setting.c setting_host.c setting_json.c slots.c standing.c
           syntax.c url.c

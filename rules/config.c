@@ -120,49 +120,10 @@ static void read_upstream(struct reader *reader, setting group, struct config *c
         setting_duration(reader, setting_member(group, "timeout"), DEFAULT_TIMEOUT_MS);
 }
 
-static void read_secret_hosts(struct reader *reader, setting list, struct secret_source *secret)
+const struct secret_spec *config_require_secret(struct reader *reader, const struct config *config,
+                                                struct slice name, unsigned line)
 {
-    secret->host_count = setting_item_count(list);
-    secret->hosts = ARENA_NEW(reader->arena, struct host_pattern, secret->host_count);
-    for (size_t i = 0; i < secret->host_count; i++) {
-        secret->hosts[i] = setting_host(reader, setting_item(list, i), false);
-        if (secret->hosts[i].scheme != SCHEME_HTTPS || secret->hosts[i].wildcard)
-            reader_fail(reader, setting_item(list, i), "a secret's hosts are exact HTTPS hosts");
-    }
-}
-
-static void read_secrets(struct reader *reader, setting group, struct config *config)
-{
-    setting_check_group(reader, group, NULL);
-    config->secret_count = setting_member_count(group);
-    config->secrets = ARENA_NEW(reader->arena, struct secret_source, config->secret_count);
-
-    for (size_t i = 0; i < config->secret_count; i++) {
-        setting s = setting_member_at(group, i);
-        setting file = setting_member(s, "file");
-        setting env = setting_member(s, "env");
-        setting_check_group(reader, s, "file env hosts");
-        if (!file == !env)
-            reader_fail(reader, s, "a secret comes from one of \"file\" and \"env\"");
-
-        struct slice variable = setting_word(reader, env);
-        if (env && !is_variable_name(variable))
-            reader_fail(reader, env, "\"env\" is a variable's name, without \"$\", not its value");
-        config->secrets[i] = (struct secret_source){
-            .name = arena_copy(reader->arena, slice_of(config_setting_name(s))).data,
-            .file = config_read_path(reader, config, file, NULL),
-            .env = env ? variable.data : NULL,
-            .line = setting_line(s),
-        };
-        read_secret_hosts(reader, setting_member(s, "hosts"), &config->secrets[i]);
-    }
-}
-
-const struct secret_source *config_require_secret(struct reader *reader,
-                                                  const struct config *config, struct slice name,
-                                                  unsigned line)
-{
-    const struct secret_source *secret = config_find_secret(config, name);
+    const struct secret_spec *secret = config_find_secret(config, name);
     struct spelling spelling = {.typed = name};
     for (size_t i = 0; !secret && i < config->secret_count; i++)
         spelling_consider(&spelling, slice_of(config->secrets[i].name));
@@ -186,7 +147,8 @@ const struct policy *config_require_policy(struct reader *reader, const struct c
 static void check_binding_secret(struct reader *reader, const struct config *config,
                                  const struct binding *binding)
 {
-    if (config_require_secret(reader, config, binding->secret, binding->line) || !binding->preset)
+    if (!binding->secret.len ||
+        config_require_secret(reader, config, binding->secret, binding->line) || !binding->preset)
         return;
 
     /* The name may be a preset's default, which is nowhere in the file. A long one may be a key. */
@@ -202,8 +164,13 @@ static void check_binding_secret(struct reader *reader, const struct config *con
 void config_check_names(struct reader *reader, const struct config *config,
                         const struct policy *policy)
 {
-    for (size_t i = 0; i < policy->binding_count && !reader->failed; i++)
-        check_binding_secret(reader, config, &policy->bindings[i]);
+    for (size_t i = 0; i < policy->binding_count && !reader->failed; i++) {
+        const struct binding *binding = &policy->bindings[i];
+        check_binding_secret(reader, config, binding);
+        if (binding->certificate.len)
+            config_require_secret(reader, config, binding->certificate, binding->line);
+        config_check_kinds(reader, config, binding);
+    }
     for (size_t i = 0; i < policy->rule_count && !reader->failed; i++)
         if (policy->rules[i].narrow_to.len)
             config_require_policy(reader, config, policy->rules[i].narrow_to,
@@ -241,7 +208,7 @@ static void read_root(struct reader *reader, setting root, struct config *config
     setting_check_group(
         reader, root,
         "version bridge state_dir control audit dns dhcp workers relay_user upstream "
-        "secrets policies sandboxes");
+        "vault secrets policies sandboxes");
     if (!version)
         reader_fail(reader, root, "\"version\" is missing; start the file with: version = 1;");
 
@@ -255,7 +222,8 @@ static void read_root(struct reader *reader, setting root, struct config *config
     read_audit(reader, setting_member(root, "audit"), config);
     read_dns(reader, setting_member(root, "dns"), config);
     config_read_dhcp(reader, setting_member(root, "dhcp"), &config->dhcp);
-    read_secrets(reader, setting_member(root, "secrets"), config);
+    config_read_vault(reader, setting_member(root, "vault"), config);
+    config_read_secrets(reader, setting_member(root, "secrets"), config);
     read_upstream(reader, setting_member(root, "upstream"), config);
     read_policies(reader, setting_member(root, "policies"), config);
     config_read_control(reader, setting_member(root, "control"), config);
@@ -311,7 +279,7 @@ const struct policy *config_find_policy(const struct config *config, struct slic
     return NULL;
 }
 
-const struct secret_source *config_find_secret(const struct config *config, struct slice name)
+const struct secret_spec *config_find_secret(const struct config *config, struct slice name)
 {
     for (size_t i = 0; i < config->secret_count; i++)
         if (slice_equal(slice_of(config->secrets[i].name), name))
@@ -323,14 +291,6 @@ bool config_offers_port(const struct config *config, const char *name)
 {
     for (size_t i = 0; i < config->bridge.ports.count; i++)
         if (fnmatch(config->bridge.ports.items[i].data, name, 0) == 0)
-            return true;
-    return false;
-}
-
-bool policy_uses_secret(const struct policy *policy, const char *name)
-{
-    for (size_t i = 0; i < policy->binding_count; i++)
-        if (slice_equal(policy->bindings[i].secret, slice_of(name)))
             return true;
     return false;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "rules/inbound.h"
-#include "rules/policy.h"
+#include "rules/secret.h"
 
 #define CONFIG_SIZE_MAX (16 * MIB)
 
@@ -27,14 +27,6 @@ struct mac_text mac_text(const struct mac *mac);
 /* The bridge's own address. It never changes, so guests' ARP caches outlive a restart. */
 extern const struct mac bridge_mac;
 
-struct secret_source {
-    const char *name;
-    const char *file, *env;     /* one of the two */
-    struct host_pattern *hosts; /* those that an inline policy may bind it to */
-    size_t host_count;
-    unsigned line;
-};
-
 /* An HTTP proxy that upstream connections go through, by CONNECT. */
 struct proxy {
     struct slice host; /* a name or an address, followed by a NUL; empty if there is no proxy */
@@ -44,7 +36,7 @@ struct proxy {
     size_t exception_count;
 
     struct slice user;
-    const struct secret_source *secret; /* the password's; NULL with no login */
+    const struct secret_spec *secret; /* the password's; NULL with no login */
 };
 
 struct label {
@@ -111,7 +103,12 @@ struct config {
         struct proxy proxy;
     } upstream;
 
-    struct secret_source *secrets;
+    struct {
+        struct service_url url;
+        const struct secret_spec *login; /* NULL if there is no Vault; `user` is the namespace */
+    } vault;
+
+    struct secret_spec *secrets;
     size_t secret_count;
     struct policy **policies;
     size_t policy_count;
@@ -134,10 +131,7 @@ const struct sandbox_spec *config_find_sandbox(const struct config *config, cons
                                                struct error *error);
 
 const struct policy *config_find_policy(const struct config *config, struct slice name);
-const struct secret_source *config_find_secret(const struct config *config, struct slice name);
+const struct secret_spec *config_find_secret(const struct config *config, struct slice name);
 
 /* Whether the name matches one of `bridge.ports`. */
 bool config_offers_port(const struct config *config, const char *name);
-
-/* Whether one of the policy's bindings sends that secret. */
-bool policy_uses_secret(const struct policy *policy, const char *name);

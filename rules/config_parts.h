@@ -15,9 +15,35 @@ void config_check_names(struct reader *reader, const struct config *config,
 
 const struct policy *config_require_policy(struct reader *reader, const struct config *config,
                                            struct slice name, unsigned line);
-const struct secret_source *config_require_secret(struct reader *reader,
-                                                  const struct config *config, struct slice name,
-                                                  unsigned line);
+const struct secret_spec *config_require_secret(struct reader *reader, const struct config *config,
+                                                struct slice name, unsigned line);
+
+#define SOURCE_KEYS "file env systemd command vault field mount refresh grace"
+
+/* The source that those keys of `group` describe. */
+struct source config_read_source(struct reader *reader, setting group, struct config *config);
+
+enum part_form {
+    FORM_LINE,
+    FORM_DOCUMENT,
+    FORM_ID, /* a line that is no secret, so it may also be a string */
+};
+
+/* A group that is a source and nothing else. Absent gives SOURCE_NONE. */
+struct source config_read_part(struct reader *reader, setting s, struct config *config,
+                               enum part_form form);
+
+/* Appends '/' and each segment, escaped. */
+void config_add_vault_path(struct reader *reader, setting s, struct slice path, struct buffer *out);
+
+void config_read_vault(struct reader *reader, setting group, struct config *config);
+
+/* Needs `vault` to have been read. */
+void config_read_secrets(struct reader *reader, setting group, struct config *config);
+
+/* Checks that the secrets which the binding names are of the kinds that it can send. */
+void config_check_kinds(struct reader *reader, const struct config *config,
+                        const struct binding *binding);
 
 /* Needs the secrets to have been read. */
 void config_read_proxy(struct reader *reader, setting s, struct config *config);

@@ -41,6 +41,8 @@ static void read_login(struct reader *reader, setting group, struct config *conf
     if (secret)
         proxy->secret = config_require_secret(reader, config, setting_word(reader, secret),
                                               setting_line(secret));
+    if (proxy->secret && proxy->secret->kind != SECRET_PLAIN)
+        reader_fail(reader, secret, "the proxy's password must be a plain secret");
 }
 
 void config_read_proxy(struct reader *reader, setting s, struct config *config)

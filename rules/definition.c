@@ -35,13 +35,23 @@ static bool reading_end(struct reading *reading, struct objection *objection)
     return !reading->reader.failed;
 }
 
-static bool lists_host(const struct secret_source *secret, const struct host_pattern *host)
+static bool lists_host(const struct secret_spec *secret, const struct host_pattern *host)
 {
-    struct destination to = {host->scheme, host->name, host->port};
     for (size_t i = 0; i < secret->host_count; i++)
-        if (host_pattern_covers(&secret->hosts[i], &to))
+        if (secret->hosts[i].port == host->port && host_names_include(&secret->hosts[i], host))
             return true;
     return false;
+}
+
+static void check_host(struct reader *reader, const struct config *config,
+                       const struct binding *binding, struct slice name)
+{
+    if (name.len && !lists_host(config_find_secret(config, name), &binding->host))
+        reader_fail_at(reader, binding->line,
+                       "an inline policy can bind the secret %s only to the \"hosts\" that "
+                       "the file lists for it, and %s%s:%u is not one",
+                       name.data, binding->host.wildcard ? "all under " : "",
+                       binding->host.name.data, binding->host.port);
 }
 
 /* Workers compile the canonical text, and one that cannot is a dead relay. JSON can say things that
@@ -66,11 +76,8 @@ static void check_inline(struct reader *reader, const struct config *config,
 
     for (size_t i = 0; i < policy->binding_count && !reader->failed; i++) {
         const struct binding *binding = &policy->bindings[i];
-        if (!lists_host(config_find_secret(config, binding->secret), &binding->host))
-            reader_fail_at(reader, binding->line,
-                           "an inline policy can bind the secret %s only to the \"hosts\" that "
-                           "the file lists for it, and %s:%u is not one",
-                           binding->secret.data, binding->host.name.data, binding->host.port);
+        check_host(reader, config, binding, binding->secret);
+        check_host(reader, config, binding, binding->certificate);
     }
 
     unsigned line = 0;

@@ -145,13 +145,15 @@ static bool has_host(const struct host_pattern *hosts, size_t count,
 }
 
 /* A new secret goes nowhere until a policy binds it, or it lists hosts. */
-static void review_secret(struct review *review, const struct secret_source *new)
+static void review_secret(struct review *review, const struct secret_spec *new)
 {
-    const struct secret_source *old = config_find_secret(review->old, slice_of(new->name));
+    const struct secret_spec *old = config_find_secret(review->old, slice_of(new->name));
     const char *subject = subject_of(review, "secret", new->name);
-    if (old && !review->is_reversed &&
-        !(are_texts_equal(old->file, new->file) && are_texts_equal(old->env, new->env)))
+    if (old && !review->is_reversed && !slice_equal(old->identity, new->identity))
         note(review, subject, "credential", "comes from another source, so it is a new credential");
+    if (old && !grant_includes(&old->grant, &new->grant))
+        note(review, subject, "credential", "%smints tokens for%s", review->gained,
+             new->grant.text.len ? new->grant.text.data : " whatever a binding asks");
 
     for (size_t i = 0; i < new->host_count; i++)
         if (!old || !has_host(old->hosts, old->host_count, &new->hosts[i]))

@@ -87,6 +87,12 @@ static bool is_newly_sent(const struct site *site, const struct trial *trial, co
 
 static const char *describe_slot(struct site *site, const struct binding *binding)
 {
+    if (binding->kind == SLOT_NONE)
+        return "a client certificate";
+    if (binding->kind == SLOT_SIGV4)
+        return arena_printf(&site->scratch, "an AWS signature for %s in %s",
+                            binding->service.len ? binding->service.data : "any service",
+                            binding->region.len ? binding->region.data : "any region");
     if (binding->kind == SLOT_QUERY)
         return arena_printf(&site->scratch, "the query key %.99s", binding->slot.data);
     if (binding->kind == SLOT_BASIC)
@@ -94,6 +100,16 @@ static const char *describe_slot(struct site *site, const struct binding *bindin
                             SLICE_ARG(slice_first(binding->prefix, 99)));
     return arena_printf(&site->scratch, "the header %.99s: %.*s...", binding->slot.data,
                         SLICE_ARG(slice_first(binding->prefix, 99)));
+}
+
+static const char *describe_extras(struct site *site, const struct binding *binding)
+{
+    bool has_both = binding->secret.len && binding->certificate.len;
+    return arena_printf(&site->scratch, "%s%s%s%s%s", has_both ? ", with the certificate " : "",
+                        has_both ? binding->certificate.data : "",
+                        binding->secret.len && !binding->masks ? ", unmasked in replies" : "",
+                        binding->grant.text.len ? ", for" : "",
+                        binding->grant.text.len ? binding->grant.text.data : "");
 }
 
 static void compare_binding(struct site *site, const struct clause *clause)
@@ -111,10 +127,11 @@ static void compare_binding(struct site *site, const struct clause *clause)
     const struct example *example;
     struct path_set set = site_both(site, site->new.allowed, site_reach(site, &site->new, clause));
     if (escapes(site, set, covers, (struct claim){is_newly_sent, binding}, &example))
-        comparison_note(c, "credential", example, "%ssends the secret %s %s %s, as %s",
-                        comparison_gained(c), binding->secret.data,
-                        covers.count ? "with some requests to" : "to",
-                        site_name(site, &binding->host), describe_slot(site, binding));
+        comparison_note(
+            c, "credential", example, "%ssends the secret %s %s %s, as %s%s", comparison_gained(c),
+            (binding->secret.len ? binding->secret : binding->certificate).data,
+            covers.count ? "with some requests to" : "to", site_name(site, &binding->host),
+            describe_slot(site, binding), describe_extras(site, binding));
 }
 
 static bool keeps_guest_credentials(const struct clause *clause)

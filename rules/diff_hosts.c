@@ -22,7 +22,7 @@ static struct host_rules gather(struct comparison *c, const struct policy *polic
         }
     }
     return (struct host_rules){(void *)list->data, buffer_len(list) / sizeof(struct rule *),
-                               map_get(&policy->bindings_by_name, name)};
+                               policy_bindings_for(policy, name)};
 }
 
 struct survey {
@@ -102,13 +102,18 @@ static void visit_name(struct survey *survey, struct slice name)
     map_free(&survey->services, NULL);
 }
 
+static bool mentions(const struct policy *policy, struct slice name)
+{
+    return map_get(&policy->rules_by_name, name) || map_get(&policy->bindings_by_name, name) ||
+           map_get(&policy->bindings_by_suffix, name);
+}
+
 static bool is_named(struct comparison *c, struct slice name)
 {
     comparison_spend(c, 4 * name.len);
     const struct policy *old = c->old.policy;
     const struct policy *new = c->new.policy;
-    return map_get(&old->rules_by_name, name) || map_get(&old->bindings_by_name, name) ||
-           map_get(&new->rules_by_name, name) || map_get(&new->bindings_by_name, name);
+    return mentions(old, name) || mentions(new, name);
 }
 
 struct made_name {

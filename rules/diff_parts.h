@@ -94,8 +94,9 @@ void compare_hosts(struct comparison *c);
 void compare_site(struct comparison *c, const struct destination *to, const struct host_rules *old,
                   const struct host_rules *new);
 
-/* Whether both send one secret in one way. */
-bool bindings_send_alike(struct comparison *c, const struct binding *a, const struct binding *b);
+/* binding_sends_within(), paid for. */
+bool bindings_send_alike(struct comparison *c, const struct binding *old,
+                         const struct binding *new);
 
 /* Appends a `struct address` for each place where one of the networks starts or has just ended.
  * From one such place to the next, all addresses are in the same networks. */

@@ -59,11 +59,11 @@ static bool has_each(struct comparison *c, const struct host_rules *rules,
     return true;
 }
 
-bool bindings_send_alike(struct comparison *c, const struct binding *a, const struct binding *b)
+bool bindings_send_alike(struct comparison *c, const struct binding *old, const struct binding *new)
 {
-    return a->kind == b->kind && are_texts_equal(c, a->secret, b->secret) &&
-           are_texts_equal(c, a->prefix, b->prefix) && comparison_spend(c, a->slot.len) &&
-           (a->kind == SLOT_QUERY ? slice_equal : slice_equal_nocase)(a->slot, b->slot);
+    size_t grants = old->grant.text.len * new->grant.text.len;
+    return comparison_spend(c, 4 + (old->prefix.len + grants) / 64 + old->slot.len) &&
+           binding_sends_within(old, new);
 }
 
 static bool are_bindings_equal(struct comparison *c, const struct binding *a,

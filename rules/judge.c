@@ -360,7 +360,7 @@ static struct verdict answer(struct question *q)
     if (verdict.fault.reason)
         return verdict;
 
-    const struct binding *bindings = map_get(&q->policy->bindings_by_name, to->host);
+    const struct binding *bindings = policy_bindings_for(q->policy, to->host);
     for (const struct binding *binding = bindings; binding; binding = binding->next) {
         if (to->scheme != SCHEME_HTTPS || to->port != binding->host.port)
             continue;

@@ -74,6 +74,19 @@ static void lint_mode(struct lint *lint, const struct config *config, const stru
              name, config->upstream.networks.count ? ", those in upstream.networks too," : "");
 }
 
+static void lint_binding(struct lint *lint, const struct binding *binding)
+{
+    if (binding->kind == SLOT_QUERY)
+        WARN(lint, binding->line,
+             "origins repeat the query in redirects and errors, in forms that masking may miss, "
+             "which shows the guest the secret %s; use a header if the vendor takes one",
+             binding->secret.data);
+    if (binding->secret.len && !binding->masks)
+        WARN(lint, binding->line,
+             "with mask = false, an origin that repeats %s shows it to the guest",
+             binding->secret.data);
+}
+
 static void lint_policy(struct lint *lint, const struct config *config, const struct policy *policy)
 {
     lint_mode(lint, config, policy);
@@ -84,11 +97,7 @@ static void lint_policy(struct lint *lint, const struct config *config, const st
     }
     lint_undone_limits(lint, policy);
     for (size_t b = 0; b < policy->binding_count; b++)
-        if (policy->bindings[b].kind == SLOT_QUERY)
-            WARN(lint, policy->bindings[b].line,
-                 "origins repeat the query in redirects and errors, which shows the guest the "
-                 "secret %s; use a header if the vendor takes one",
-                 policy->bindings[b].secret.data);
+        lint_binding(lint, &policy->bindings[b]);
 }
 
 void lint_warn(struct lint *lint, unsigned line, const char *warning)
@@ -111,7 +120,7 @@ void lint_config(const struct config *config, lint_callback *warn, void *context
                  network_text(&config->upstream.networks.items[i]).text);
 
     for (size_t s = 0; s < config->secret_count; s++) {
-        const struct secret_source *secret = &config->secrets[s];
+        const struct secret_spec *secret = &config->secrets[s];
         /* One that lists hosts is there for inline policies. */
         bool is_used = secret->host_count || config->upstream.proxy.secret == secret;
         for (size_t p = 0; p < config->policy_count; p++)

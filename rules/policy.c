@@ -10,6 +10,20 @@ bool words_contain(struct words words, struct slice word)
     return false;
 }
 
+bool scopes_overlap(const struct scope *a, const struct scope *b)
+{
+    bool share_method = !a->methods.count || !b->methods.count;
+    for (size_t i = 0; i < a->methods.count; i++)
+        for (size_t j = 0; j < b->methods.count; j++)
+            share_method |= slice_equal(a->methods.items[i], b->methods.items[j]);
+
+    bool share_path = !a->path_count || !b->path_count;
+    for (size_t i = 0; i < a->path_count; i++)
+        for (size_t j = 0; j < b->path_count; j++)
+            share_path |= path_patterns_overlap(&a->paths[i], &b->paths[j]);
+    return share_method && share_path;
+}
+
 bool scope_includes(const struct scope *outer, const struct scope *inner)
 {
     bool includes = (inner->methods.count || !outer->methods.count) &&
@@ -48,6 +62,7 @@ void policy_free(const struct policy *policy)
         return;
     map_free(&own->rules_by_name, NULL);
     map_free(&own->bindings_by_name, NULL);
+    map_free(&own->bindings_by_suffix, NULL);
     arena_free(&own->arena);
     free(own);
 }

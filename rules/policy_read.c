@@ -5,11 +5,10 @@
 #include "base/alloc.h"
 #include "rules/digest.h"
 #include "rules/judge.h"
+#include "rules/policy_parts.h"
 #include "rules/preset_parts.h"
 #include "rules/slots.h"
 #include "rules/syntax.h"
-
-#define DEFAULT_PLACEHOLDER "postern-placeholder"
 
 /* An empty list could mean "none" or "any", so it means neither. */
 static setting nonempty_list(struct reader *reader, setting group, const char *key)
@@ -20,7 +19,7 @@ static setting nonempty_list(struct reader *reader, setting group, const char *k
     return list;
 }
 
-static struct scope read_scope(struct reader *reader, setting group, bool is_deny)
+struct scope policy_read_scope(struct reader *reader, setting group, bool is_deny)
 {
     setting methods = nonempty_list(reader, group, "methods");
     struct scope scope = {.methods = setting_words(reader, methods)};
@@ -75,7 +74,7 @@ static struct rule read_rule(struct reader *reader, setting s, bool is_deny)
 
     struct rule rule = {.is_deny = is_deny, .line = setting_line(s), .preset = preset_origin(s)};
     rule.host = setting_host(reader, is_group ? setting_require(reader, s, "host") : s, is_deny);
-    rule.scope = read_scope(reader, s, is_deny);
+    rule.scope = policy_read_scope(reader, s, is_deny);
     rule.networks = setting_networks(reader, setting_member(s, "networks"));
     rule.keeps_guest_credentials = setting_bool(reader, setting_member(s, "guest_credentials"));
     rule.narrow_to = setting_word(reader, setting_member(s, "narrow_to"));
@@ -152,7 +151,7 @@ static void read_rules(struct reader *reader, setting group, setting presets, st
     check_one_target(reader, policy);
 }
 
-static void add_variable(struct reader *reader, setting at, struct policy *policy,
+void policy_add_variable(struct reader *reader, setting at, struct policy *policy,
                          struct slice name, struct slice value)
 {
     if (!is_variable_name(name) || !ascii_is_letter(name.data[0]))
@@ -170,130 +169,6 @@ static void add_variable(struct reader *reader, setting at, struct policy *polic
     }
     *link = ARENA_NEW(reader->arena, struct variable, 1);
     **link = (struct variable){.name = arena_copy(reader->arena, name), .value = value};
-}
-
-static void read_placeholders(struct reader *reader, setting s, struct policy *policy)
-{
-    setting env = setting_member(s, "env");
-    setting placeholder = setting_member(s, "placeholder");
-    if (placeholder && !env)
-        reader_fail(reader, placeholder, "\"placeholder\" needs \"env\", the variable to hold it");
-
-    struct slice text = placeholder ? setting_word(reader, placeholder) : S(DEFAULT_PLACEHOLDER);
-    struct words names = setting_words(reader, env);
-    for (size_t i = 0; i < names.count; i++)
-        add_variable(reader, env, policy, names.items[i], text);
-}
-
-static void read_slot(struct reader *reader, setting s, struct binding *binding)
-{
-    setting header = setting_member(s, "header");
-    setting prefix = setting_member(s, "prefix");
-    setting basic = setting_member(s, "basic");
-    setting query = setting_member(s, "query");
-    if (!!header + !!basic + !!query > 1)
-        reader_fail(reader, s, "choose one of \"header\", \"basic\" and \"query\"");
-    if (prefix && !header)
-        reader_fail(reader, prefix, "\"prefix\" needs \"header\"");
-
-    binding->kind = query ? SLOT_QUERY : basic ? SLOT_BASIC : SLOT_HEADER;
-    binding->slot =
-        header || query ? setting_word(reader, header ? header : query) : S("Authorization");
-    binding->prefix =
-        header || basic || query ? setting_text(reader, basic ? basic : prefix) : S("Bearer ");
-
-    if (basic && slice_has_any(binding->prefix, ":"))
-        reader_fail(reader, basic, "\"basic\" is the user name alone, which cannot hold \":\"");
-    if (query && !slice_is_word(binding->slot, "-._~$"))
-        reader_fail(reader, query, "\"query\" is a parameter's name: letters, digits and -._~$");
-    if (header && (!slot_is_token(binding->slot) || slice_has_any(binding->slot, "*")))
-        reader_fail(reader, header, "\"header\" is a header's name alone, such as \"x-api-key\"");
-    if (header && (slot_is_framing_header(binding->slot) || slot_is_routing_header(binding->slot)))
-        reader_fail(reader, header, "the %s header cannot carry a credential", binding->slot.data);
-}
-
-bool scopes_overlap(const struct scope *a, const struct scope *b)
-{
-    bool share_method = !a->methods.count || !b->methods.count;
-    for (size_t i = 0; i < a->methods.count; i++)
-        for (size_t j = 0; j < b->methods.count; j++)
-            share_method |= slice_equal(a->methods.items[i], b->methods.items[j]);
-
-    bool share_path = !a->path_count || !b->path_count;
-    for (size_t i = 0; i < a->path_count; i++)
-        for (size_t j = 0; j < b->path_count; j++)
-            share_path |= path_patterns_overlap(&a->paths[i], &b->paths[j]);
-    return share_method && share_path;
-}
-
-static struct binding read_binding(struct reader *reader, setting s, struct policy *policy)
-{
-    setting_check_group(reader, s,
-                        "host secret header prefix basic query methods paths env placeholder");
-    struct binding binding = {.line = setting_line(s), .preset = preset_origin(s)};
-    binding.host = setting_host(reader, setting_require(reader, s, "host"), false);
-    binding.secret = setting_word(reader, setting_require(reader, s, "secret"));
-    binding.scope = read_scope(reader, s, false);
-    read_slot(reader, s, &binding);
-    read_placeholders(reader, s, policy);
-
-    if (binding.host.wildcard)
-        reader_fail(reader, s, "a credential is bound to one exact host, not to a wildcard");
-    if (binding.host.scheme != SCHEME_HTTPS)
-        reader_fail(reader, s,
-                    "plain HTTP and tcp:// never carry a credential; bind it to an HTTPS host");
-    return binding;
-}
-
-static void fail_overlap(struct reader *reader, const struct binding *binding,
-                         const struct binding *other)
-{
-    const char *place = reader_place(reader, other->line);
-    if (binding->preset)
-        reader_fail_at(reader, binding->line,
-                       "the preset %s's credential for %s overlaps the one on %s, which sends "
-                       "another secret or sends it another way; make them agree, or give a preset "
-                       "secret = false",
-                       binding->preset, binding->host.name.data, place);
-    else
-        reader_fail_at(reader, binding->line,
-                       "this credential overlaps the one on %s; part them by methods or paths",
-                       place);
-}
-
-static void index_binding(struct reader *reader, struct policy *policy, struct binding *binding)
-{
-    const struct host_pattern *host = &binding->host;
-    struct destination to = {host->scheme, host->name, host->port};
-    if (judge_destination(policy, &to).fault.reason)
-        reader_fail_at(reader, binding->line,
-                       "the credential's host %s:%u is not allowed by this policy", host->name.data,
-                       host->port);
-
-    binding->next = map_get(&policy->bindings_by_name, host->name);
-    map_put(&policy->bindings_by_name, host->name, binding);
-    for (const struct binding *other = binding->next; other; other = other->next)
-        if (other->host.port == host->port && scopes_overlap(&other->scope, &binding->scope))
-            fail_overlap(reader, binding, other);
-}
-
-static void read_bindings(struct reader *reader, setting group, setting presets,
-                          struct policy *policy)
-{
-    setting own = setting_member(group, "credentials");
-    setting added = setting_member(presets, "credentials");
-    size_t own_count = setting_item_count(own);
-    policy->binding_count = own_count + setting_item_count(added);
-    policy->bindings = ARENA_NEW(reader->arena, struct binding, policy->binding_count);
-    for (size_t i = 0; i < policy->binding_count; i++)
-        policy->bindings[i] = read_binding(
-            reader, i < own_count ? setting_item(own, i) : setting_item(added, i - own_count),
-            policy);
-
-    if (!reader->failed)
-        preset_merge_bindings(policy);
-    for (size_t i = 0; i < policy->binding_count && !reader->failed; i++)
-        index_binding(reader, policy, &policy->bindings[i]);
 }
 
 static enum mode read_mode(struct reader *reader, setting s)
@@ -333,7 +208,7 @@ static void read_body(struct reader *reader, setting group, struct policy *polic
     config_t presets;
     preset_expand(reader, setting_member(group, "use"), &presets);
     read_rules(reader, group, config_root_setting(&presets), policy);
-    read_bindings(reader, group, config_root_setting(&presets), policy);
+    policy_read_bindings(reader, group, config_root_setting(&presets), policy);
     config_destroy(&presets);
 
     setting strip = setting_member(group, "strip");
@@ -349,7 +224,8 @@ static void read_body(struct reader *reader, setting group, struct policy *polic
     setting_check_group(reader, env, NULL);
     for (size_t i = 0; i < setting_member_count(env); i++) {
         setting s = setting_member_at(env, i);
-        add_variable(reader, s, policy, slice_of(config_setting_name(s)), setting_text(reader, s));
+        policy_add_variable(reader, s, policy, slice_of(config_setting_name(s)),
+                            setting_text(reader, s));
     }
 
     /* Last, since a credential's host must be one that the rules themselves allow. */

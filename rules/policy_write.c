@@ -88,10 +88,28 @@ static void write_rules(struct buffer *out, const struct policy *policy, bool de
     buffer_add(out, S(");\n"));
 }
 
+void grant_write(const struct grant *grant, struct buffer *out)
+{
+    write_words(out, "repositories", grant->repositories);
+    for (size_t i = 0; i < grant->permission_count; i++) {
+        const struct permission *permission = &grant->permissions[i];
+        buffer_add(out, i == 0 ? S(" permissions = {") : S(""));
+        write_setting(out, permission->name.data, slice_of(level_name(permission->level)));
+        buffer_add(out, i + 1 == grant->permission_count ? S(" };") : S(""));
+    }
+}
+
+static void write_if_set(struct buffer *out, const char *key, struct slice value)
+{
+    if (value.len)
+        write_setting(out, key, value);
+}
+
 static void write_binding(struct buffer *out, const struct binding *binding)
 {
     open_group(out, &binding->host, &binding->scope);
-    write_setting(out, "secret", binding->secret);
+    write_if_set(out, "secret", binding->secret);
+    write_if_set(out, "certificate", binding->certificate);
     switch (binding->kind) {
     case SLOT_HEADER:
         write_setting(out, "header", binding->slot);
@@ -103,7 +121,18 @@ static void write_binding(struct buffer *out, const struct binding *binding)
     case SLOT_QUERY:
         write_setting(out, "query", binding->slot);
         break;
+    case SLOT_SIGV4:
+        buffer_add(out, S(" sigv4 = {"));
+        write_if_set(out, "service", binding->service);
+        write_if_set(out, "region", binding->region);
+        buffer_add(out, S(" };"));
+        break;
+    case SLOT_NONE:
+        break;
     }
+    grant_write(&binding->grant, out);
+    if (binding->secret.len && !binding->masks)
+        buffer_add(out, S(" mask = false;"));
     buffer_add(out, S(" },\n"));
 }
 

@@ -49,11 +49,8 @@ static bool is_small(const struct scope *scope)
 
 static bool can_merge(const struct binding *a, const struct binding *b)
 {
-    bool same_slot = a->kind == SLOT_QUERY ? slice_equal(a->slot, b->slot)
-                                           : slice_equal_nocase(a->slot, b->slot);
     return is_small(&a->scope) && is_small(&b->scope) && slice_equal(a->host.name, b->host.name) &&
-           a->host.port == b->host.port && slice_equal(a->secret, b->secret) &&
-           a->kind == b->kind && same_slot && slice_equal(a->prefix, b->prefix);
+           a->host.port == b->host.port && binding_sends_within(a, b) && binding_sends_within(b, a);
 }
 
 /* The bindings that one overlaps, and can merge with. */

@@ -25,6 +25,9 @@ static const struct reason_info reasons[REASON_COUNT] = {
     [REASON_CA_UNTRUSTED] = {"ca_untrusted", "error", 502, "tls_protocol_error"},
     [REASON_REVOKED] = {"revoked", "deny", 403, "http_request_denied"},
     [REASON_STATE_UNAVAILABLE] = {"state_unavailable", "error", 503, "proxy_internal_error"},
+    [REASON_SIGNING_UNSUPPORTED] = {"signing_unsupported", "deny", 400, "http_request_error"},
+    [REASON_REPLY_UNSCANNABLE] = {"reply_unscannable", "error", 502,
+                                  "http_response_content_coding"},
     [REASON_WIDENING_REFUSED] = {"widening_refused", "deny", 409, "http_request_denied"},
     [REASON_CALLER_NOT_ALLOWED] = {"caller_not_allowed", "deny", 403, "http_request_denied"},
 };

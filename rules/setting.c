@@ -9,7 +9,7 @@ enum {
 
 /* Keys that are set aside for features which this version lacks. They get a plainer message than a
  * guess at their spelling. */
-static const char reserved_keys[] = "command fleet";
+static const char reserved_keys[] = "fleet";
 
 const char *reader_place(struct reader *reader, unsigned line)
 {

@@ -76,6 +76,9 @@ uint64_t setting_size(struct reader *reader, setting s);
  * names outside itself is for the caller to check. */
 struct policy *policy_read(struct reader *outer, setting group, struct slice name);
 
+/* The keys `repositories` and `permissions` of a group. */
+struct grant grant_read(struct reader *reader, setting group);
+
 /* Finds the nearest valid spelling of a word that was not understood. */
 struct spelling {
     struct slice typed, nearest;

@@ -62,6 +62,7 @@ static const struct slice credential_headers[] = {
     SLICE_INIT("x-auth-token"),
     SLICE_INIT("x-authorization"),
     SLICE_INIT("x-amz-security-token"),
+    SLICE_INIT("x-amz-s3session-token"),
     SLICE_INIT("x-functions-key"),
     SLICE_INIT("x-goog-api-key"),
     SLICE_INIT("x-goog-iam-authorization-token"),
@@ -69,12 +70,41 @@ static const struct slice credential_headers[] = {
 };
 
 static const struct slice credential_keys[] = {
-    SLICE_INIT("key"),           SLICE_INIT("$key"),           SLICE_INIT("api_key"),
-    SLICE_INIT("apikey"),        SLICE_INIT("x-api-key"),      SLICE_INIT("subscription-key"),
-    SLICE_INIT("token"),         SLICE_INIT("api_token"),      SLICE_INIT("access_token"),
-    SLICE_INIT("auth_token"),    SLICE_INIT("oauth_token"),    SLICE_INIT("bearer_token"),
-    SLICE_INIT("private_token"), SLICE_INIT("job_token"),      SLICE_INIT("client_secret"),
-    SLICE_INIT("authorization"), SLICE_INIT("x-goog-api-key"),
+    SLICE_INIT("key"),
+    SLICE_INIT("$key"),
+    SLICE_INIT("api_key"),
+    SLICE_INIT("apikey"),
+    SLICE_INIT("x-api-key"),
+    SLICE_INIT("subscription-key"),
+    SLICE_INIT("token"),
+    SLICE_INIT("api_token"),
+    SLICE_INIT("access_token"),
+    SLICE_INIT("auth_token"),
+    SLICE_INIT("oauth_token"),
+    SLICE_INIT("bearer_token"),
+    SLICE_INIT("private_token"),
+    SLICE_INIT("job_token"),
+    SLICE_INIT("client_secret"),
+    SLICE_INIT("authorization"),
+    SLICE_INIT("x-goog-api-key"),
+    /* presigned URLs */
+    SLICE_INIT("x-amz-credential"),
+    SLICE_INIT("x-amz-signature"),
+    SLICE_INIT("x-amz-security-token"),
+    SLICE_INIT("x-amz-s3session-token"),
+    SLICE_INIT("awsaccesskeyid"),
+    SLICE_INIT("x-goog-credential"),
+    SLICE_INIT("x-goog-signature"),
+    SLICE_INIT("googleaccessid"),
+};
+
+/* The rest of a presigned URL. AWS refuses a request that has these and a signed header too. */
+static const struct slice presigning_keys[] = {
+    SLICE_INIT("x-amz-algorithm"),  SLICE_INIT("x-amz-date"),
+    SLICE_INIT("x-amz-expires"),    SLICE_INIT("x-amz-signedheaders"),
+    SLICE_INIT("x-amz-region-set"), SLICE_INIT("signature"),
+    SLICE_INIT("signaturemethod"),  SLICE_INIT("signatureversion"),
+    SLICE_INIT("securitytoken"),    SLICE_INIT("expires"),
 };
 
 bool slot_is_token(struct slice name)
@@ -128,10 +158,25 @@ bool slot_is_credential_header(struct slice name)
     return is_listed(credential_headers, COUNT_OF(credential_headers), name);
 }
 
-bool slot_is_credential_parameter(struct slice parameter)
+static bool has_listed_key(const struct slice *keys, size_t count, struct slice parameter)
 {
-    for (size_t i = 0; i < COUNT_OF(credential_keys); i++)
-        if (query_key_is(parameter, credential_keys[i]))
+    for (size_t i = 0; i < count; i++)
+        if (query_key_is(parameter, keys[i]))
             return true;
     return false;
+}
+
+bool slot_is_credential_parameter(struct slice parameter)
+{
+    return has_listed_key(credential_keys, COUNT_OF(credential_keys), parameter);
+}
+
+bool slot_is_presigning_parameter(struct slice parameter)
+{
+    return has_listed_key(presigning_keys, COUNT_OF(presigning_keys), parameter);
+}
+
+bool slot_is_aws_name(struct slice name)
+{
+    return name.len > 0 && name.len <= 64 && slice_is_word(name, "-._");
 }

@@ -9,7 +9,8 @@ static const char *const actions[] = {
     "start",          "stop",          "relay_died",     "relay_restart",  "audit_resumed",
     "audit_reopened", "audit_pruned",  "sandbox_create", "sandbox_update", "sandbox_delete",
     "sandbox_expire", "context",       "ca_rotate",      "narrow",         "narrowing_lift",
-    "reload",         "secret_revoke", "other",
+    "reload",         "secret_revoke", "secret_rotate",  "secret_lost",    "token_mint",
+    "other",
 };
 static_assert(COUNT_OF(actions) == METRICS_ACTIONS, "one counter for each action");
 
@@ -61,6 +62,7 @@ void metrics_count(struct metrics *metrics, const struct record *record)
 
     uint64_t count = record->count ? record->count : 1;
     metrics->decisions[record->event][record->reason] += count;
+    metrics->masked += record->masked;
     metrics->bytes_up[record->event] += record->bytes_up;
     metrics->bytes_down[record->event] += record->bytes_down;
     for (enum reason reason = 1; record->would_deny.len && reason < REASON_COUNT; reason++)
@@ -173,6 +175,9 @@ void metrics_write(const struct audit_log *log, const struct gauges *gauges, str
         {"sandboxes_narrowed", "Sandboxes that a narrow_to rule has narrowed.", gauges->narrowed},
         {"connections", "Open guest connections.", gauges->connections},
         {"revoked_secrets", "Secrets that are revoked.", gauges->revoked_secrets},
+        {"unavailable_secrets", "Secrets that cannot be had.", gauges->unavailable_secrets},
+        {"echoes_masked_total", "Places in replies where a credential was masked.",
+         log->metrics.masked},
         {"widenings_total", "Widenings that were approved.", log->metrics.widenings},
         {"audit_available", "1 while the audit log can be written.", log->is_available},
         {"audit_seq", "The number of the last audit record.", log->seq},

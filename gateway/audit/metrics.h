@@ -7,7 +7,7 @@
 struct audit_log;
 
 enum {
-    METRICS_ACTIONS = 18,
+    METRICS_ACTIONS = 21,
     METRICS_BUCKETS = 14,
     METRICS_STATUS_CLASSES = 5,
 };
@@ -20,7 +20,7 @@ struct metrics {
     uint64_t responses[METRICS_STATUS_CLASSES];
     uint64_t durations[METRICS_BUCKETS], duration_sum_ms;
     uint64_t actions[METRICS_ACTIONS][2]; /* done, and refused */
-    uint64_t widenings;
+    uint64_t widenings, masked;
     uint64_t lost;
 };
 
@@ -34,7 +34,7 @@ struct gauges {
     uint64_t by_mode[MODE_COUNT];                  /* and in one of these */
     uint64_t narrowed;
     uint64_t connections;
-    uint64_t revoked_secrets;
+    uint64_t revoked_secrets, unavailable_secrets;
 };
 
 void metrics_write(const struct audit_log *log, const struct gauges *gauges, struct buffer *out);

@@ -47,6 +47,8 @@ static const struct field {
     FIELD("websocket", is_websocket, FLAG, 1),
     FIELD("status", status, NUMBER, 2),
     FIELD("secret", secret, TEXT, 64),
+    FIELD("certificate", certificate, TEXT, 64),
+    FIELD("masked", masked, NUMBER, 8),
     FIELD("upstream", upstream, TEXT, 64),
     FIELD("bytes_up", bytes_up, MEASURE, 8),
     FIELD("bytes_down", bytes_down, MEASURE, 8),

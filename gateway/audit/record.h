@@ -30,11 +30,11 @@ struct record {
     uint64_t serial;  /* a request's or a raw connection's, unique within one relay */
     bool is_open;     /* the request is still running, and another record will follow */
 
-    struct slice detail, action, scheme, host, qtype, method, path, secret, upstream;
+    struct slice detail, action, scheme, host, qtype, method, path, secret, certificate, upstream;
     struct slice protocol, mac, source, destination, traceparent;
     struct slice policy, policy_hash, mode, would_deny, caller;
     struct slice context; /* names and values in turn, each followed by a NUL */
-    uint64_t port, status, bytes_up, bytes_down, duration_ms, count;
+    uint64_t port, status, bytes_up, bytes_down, duration_ms, count, masked;
     uint64_t is_websocket, is_widening, is_inbound;
 
     struct slice sandbox_id; /* in an admin record about a sandbox that has no mark */

@@ -65,13 +65,16 @@ bool channel_open(struct channel *channel, struct loop *loop, int fd,
 {
     static const struct conn_events events = {.on_data = on_data, .on_end = on_end};
     *channel = (struct channel){.conn = conn_open(loop, fd, NULL), .role = role, .owner = owner};
-    if (channel->conn)
-        conn_own(channel->conn, &events, channel);
-    return channel->conn != NULL;
+    if (!channel->conn)
+        return false;
+    conn_carry_secrets(channel->conn);
+    conn_own(channel->conn, &events, channel);
+    return true;
 }
 
 void channel_pack(struct buffer *out, enum message type, struct buffer *body)
 {
+    out->is_secret = true;
     buffer_add_number(out, type, 1);
     buffer_add_blob(out, body ? buffer_view(body) : S(""), 4);
     if (body)

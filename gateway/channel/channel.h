@@ -16,25 +16,29 @@ enum message {
     MESSAGE_CHANGE,       /* u8 serial, b4 the parts below, which take effect as one */
     MESSAGE_START,
     MESSAGE_LEAF,     /* u8 ticket, u8 renewal time, b2 certificate, b2 key; both empty if none */
+    MESSAGE_TOKEN,    /* b1 secret's name, u8 its serial, b2 scope, u1 state, u8 serial, u4 ms for
+                         which it is usable, u4 and fresh, b4 value; ready with no value means "look
+                         again" */
     MESSAGE_NARROWED, /* u4 mark, u1 false if it failed; every worker has applied the outcome */
     MESSAGE_AUDIT_STATE, /* u1 whether records can be written */
     MESSAGE_DRAIN,       /* u1 whether requests in flight may finish */
 
     /* the parts of a change */
-    MESSAGE_UPSTREAM,     /* networks: upstream.networks; b4 the proxy's login */
-    MESSAGE_SECRET,       /* b1 name, u1 whether it is revoked, b2 value or nothing */
-    MESSAGE_POLICY,       /* b1 name, b4 canonical text */
-    MESSAGE_POLICY_GONE,  /* b1 key */
-    MESSAGE_SANDBOX,      /* u4 mark, the address, b1 policy's key, u1 whether that is a narrowing
-                             which MESSAGE_NARROWED will follow, b1 key of the policy that it has
-                             narrowed from, b2 context, b2 CA certificate,      b4 address book, b2 its
-                             inbound openings */
+    MESSAGE_UPSTREAM,    /* networks: upstream.networks; b4 the proxy's login */
+    MESSAGE_SECRET,      /* b1 name, u1 kind, u1 state, u8 serial or 0 to forget it, b4 its value */
+    MESSAGE_POLICY,      /* b1 name, b4 canonical text */
+    MESSAGE_POLICY_GONE, /* b1 key */
+    MESSAGE_SANDBOX,     /* u4 mark, the address, b1 policy's key, u1 whether that is a narrowing
+                            which MESSAGE_NARROWED will follow, b1 key of the policy that it has
+                            narrowed from, b2 context, b2 CA certificate,      b4 address book, b2 its
+                            inbound openings */
     MESSAGE_SANDBOX_GONE, /* u4 mark */
 
     /* to the supervisor */
     MESSAGE_READY,
-    MESSAGE_APPLIED,   /* u8 serial; what it cut is cut, and all records so far have been sent */
-    MESSAGE_WANT_LEAF, /* u8 ticket, u4 mark, b1 host */
+    MESSAGE_APPLIED,    /* u8 serial; what it cut is cut, and all records so far have been sent */
+    MESSAGE_WANT_LEAF,  /* u8 ticket, u4 mark, b1 host */
+    MESSAGE_WANT_TOKEN, /* u4 mark, b1 secret's name, b2 scope, u8 serial of one that was refused */
     MESSAGE_WANT_NARROWING, /* u4 mark, b1 key of the policy that asks for it, b1 target's name */
     MESSAGE_RECORDS,        /* audit records, back to back */
     MESSAGE_COUNT

@@ -4,7 +4,7 @@
 
 #include "cli/cli.h"
 #include "rules/lint.h"
-#include "secrets/secret.h"
+#include "secrets/keyring.h"
 #include "supervisor/control.h"
 #include "supervisor/inputs.h"
 
@@ -29,23 +29,39 @@ static void on_warning(void *context, unsigned line, const char *warning)
         report("%s: warning: %s", path, warning);
 }
 
+static void check_secret(const struct secret_spec *spec, struct findings *findings)
+{
+    struct error error;
+    bool is_short = false;
+    if (!secret_try(spec, &is_short, &error)) {
+        error_add_context(&error, "serve would not start here");
+        on_warning(findings, spec->line, error.text);
+    } else if (is_short) {
+        error_set(&error, "the secret %s is so short that masking may overwrite ordinary text",
+                  spec->name);
+        on_warning(findings, spec->line, error.text);
+    }
+
+    for (size_t i = 0; i < PART_COUNT; i++) {
+        const struct source *source = &spec->parts[i];
+        bool is_public = spec->kind == SECRET_CERTIFICATE && i == PART_CERTIFICATE;
+        struct stat status;
+        if (source->kind == SOURCE_FILE && !is_public && stat(source->name, &status) == 0 &&
+            S_ISREG(status.st_mode) && status.st_mode & S_IROTH) {
+            error_set(&error, "every user can read %s; chmod 600 it", source->name);
+            on_warning(findings, spec->line, error.text);
+        }
+    }
+}
+
 /* These are only warnings, since a file is often checked away from the gateway and its secrets. */
 static void check_surroundings(const struct config *config, struct findings *findings)
 {
     struct error error;
-    for (size_t i = 0; i < config->secret_count; i++) {
-        const struct secret_source *source = &config->secrets[i];
-        struct buffer value = {0};
-        struct stat status;
-        if (!secret_load(source, &value, &error)) {
-            error_add_context(&error, "serve would not start here");
-            on_warning(findings, source->line, error.text);
-        } else if (source->file && stat(source->file, &status) == 0 && status.st_mode & S_IROTH) {
-            error_set(&error, "every user can read %s; chmod 600 it", source->file);
-            on_warning(findings, source->line, error.text);
-        }
-        buffer_wipe(&value);
-    }
+    if (config->vault.login)
+        check_secret(config->vault.login, findings);
+    for (size_t i = 0; i < config->secret_count; i++)
+        check_secret(&config->secrets[i], findings);
 
     struct buffer roots = {0};
     size_t skipped = 0;

@@ -68,8 +68,10 @@ static json_t *describe(const struct config *config, const struct standing *stan
             add(facts, "rule_at", buffer_view(&text));
         buffer_free(&text);
     }
-    if (verdict->binding)
+    if (verdict->binding) {
         add(facts, "secret", verdict->binding->secret);
+        add(facts, "certificate", verdict->binding->certificate);
+    }
     if (!verdict->fault.reason)
         add(facts, "guest_credentials", verdict->bindings ? S("removed") : S("kept"));
     add(facts, "narrow_to", verdict->narrow_to);

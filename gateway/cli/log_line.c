@@ -137,7 +137,8 @@ static void put_outcome(struct printer *p)
 
 static void put_particulars(struct printer *p)
 {
-    static const char *const keys[] = {"caller", "secret", "qtype", "protocol", "source", "mode"};
+    static const char *const keys[] = {"caller", "secret",   "certificate", "masked",
+                                       "qtype",  "protocol", "source",      "mode"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         put_field(p, DIM, keys[i]);
     if (says(p, "event", "admin"))

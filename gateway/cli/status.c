@@ -21,6 +21,11 @@ static void print_status(const json_t *status, bool is_serving)
         listing_warn(
             "secret %s is revoked, until its source holds another value",
             terminal_text(slice_of(json_string_value(json_array_get(revoked, i))), &arena));
+    const json_t *lacking = json_object_get(status, "unavailable_secrets");
+    for (size_t i = 0; i < json_array_size(lacking); i++)
+        listing_warn(
+            "secret %s cannot be had; the gateway's own output or \"postern check\" says why",
+            terminal_text(slice_of(json_string_value(json_array_get(lacking, i))), &arena));
     if (json_is_false(json_object_get(status, "audit_available")))
         listing_warn("The audit log cannot be written, so new requests are refused.");
     arena_free(&arena);

@@ -66,7 +66,7 @@ static void write_head(struct stream *stream, struct head *head)
     client->now.must_close =
         head->has_body && list_has_token(S("GET,HEAD,OPTIONS,DELETE"), head->method);
 
-    struct buffer *out = conn_output(client->leg.conn);
+    struct buffer *out = conn_secret_output(client->leg.conn);
     buffer_add(out, head->method);
     buffer_add_char(out, ' ');
     buffer_add(out, head->target);

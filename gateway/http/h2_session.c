@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/guarded.h"
 #include "base/random.h"
 #include "http/server.h"
 
@@ -41,6 +42,19 @@ bool h2_session_has_room(const struct h2_session *session)
     return conn_backlog(session->conn) < BACKLOG_MAX;
 }
 
+/* A request's head may hold a credential. The library does not read a frame again once it is sent.
+ */
+static void write_frame(struct h2_session *session, const uint8_t *bytes, size_t len)
+{
+    bool is_head = len > 9 && (bytes[3] == NGHTTP2_HEADERS || bytes[3] == NGHTTP2_CONTINUATION);
+    if (session->role->is_server || !is_head) {
+        conn_write(session->conn, slice_make(bytes, len));
+        return;
+    }
+    buffer_add(conn_secret_output(session->conn), slice_make(bytes, len));
+    explicit_bzero((uint8_t *)bytes + 9, len - 9);
+}
+
 static void send_frames(struct task *task)
 {
     struct h2_session *session = CONTAINER_OF(task, struct h2_session, send);
@@ -49,7 +63,7 @@ static void send_frames(struct task *task)
         const uint8_t *bytes = NULL;
         len = nghttp2_session_mem_send2(session->nghttp2, &bytes);
         if (len > 0)
-            conn_write(session->conn, slice_make(bytes, (size_t)len));
+            write_frame(session, bytes, (size_t)len);
     }
 
     bool is_over = !nghttp2_session_want_read(session->nghttp2) &&
@@ -201,6 +215,30 @@ static void fill_randomly(uint8_t *out, size_t size)
     random_fill(out, size);
 }
 
+static void *on_malloc(size_t size, void *unused)
+{
+    (void)unused;
+    return malloc(size);
+}
+
+static void *on_calloc(size_t count, size_t size, void *unused)
+{
+    (void)unused;
+    return calloc(count, size);
+}
+
+static void *on_realloc(void *old, size_t size, void *unused)
+{
+    (void)unused;
+    return realloc(old, size);
+}
+
+static void on_free(void *memory, void *unused)
+{
+    (void)unused;
+    wipe_and_free(memory);
+}
+
 static nghttp2_session *make_nghttp2(struct h2_session *session)
 {
     nghttp2_session_callbacks *callbacks = NULL;
@@ -220,8 +258,11 @@ static nghttp2_session *make_nghttp2(struct h2_session *session)
     nghttp2_option_set_stream_reset_rate_limit(options, UINT32_MAX, UINT32_MAX);
 
     nghttp2_session *nghttp2 = NULL;
-    if ((session->role->is_server ? nghttp2_session_server_new2 : nghttp2_session_client_new2)(
-            &nghttp2, callbacks, session, options) != 0)
+    nghttp2_mem wiping = {NULL, on_malloc, on_free, on_calloc,
+                          on_realloc}; /* it copies each head */
+    if ((session->role->is_server
+             ? nghttp2_session_server_new2(&nghttp2, callbacks, session, options)
+             : nghttp2_session_client_new3(&nghttp2, callbacks, session, options, &wiping)) != 0)
         abort();
     nghttp2_option_del(options);
     nghttp2_session_callbacks_del(callbacks);

@@ -39,6 +39,7 @@ struct conn {
     enum conn_end end;
     enum conn_closing closing;
     bool is_dialling, is_paused, must_start_tls, must_offer_unread, must_report_drain;
+    bool carries_secrets;
     bool has_ended, must_report_end, cannot_write, has_finished_writing, is_shut_down;
 };
 
@@ -61,6 +62,7 @@ static void end_with(struct conn *conn, enum conn_end end)
 static void offer(struct conn *conn, struct slice fresh)
 {
     bool is_wanted = conn->events && !conn->is_paused;
+    conn->unread.is_secret = conn->carries_secrets;
     if (buffer_len(&conn->unread) == 0) {
         if (is_wanted && fresh.len)
             fresh = slice_skip(fresh, conn->events->on_data(conn->owner, fresh));
@@ -90,6 +92,8 @@ static void decrypt(struct conn *conn, struct slice wire)
     if (!was_established && tls_is_established(conn->tls))
         report_ready(conn);
     offer(conn, buffer_view(plain));
+    if (conn->carries_secrets && plain->data)
+        explicit_bzero(plain->data, plain->end);
 
     if (state == TLS_CLOSED || state == TLS_FAILED)
         end_with(conn, state == TLS_CLOSED ? CONN_FINISHED : CONN_TLS_FAILED);
@@ -109,6 +113,8 @@ static void receive(struct conn *conn)
         end_with(conn, len < 0 || conn->tls || conn->cannot_write ? CONN_BROKEN : CONN_FINISHED);
     else if (conn->events)
         (conn->tls ? decrypt : offer)(conn, slice_make(wire, (size_t)len));
+    if (conn->carries_secrets && len > 0)
+        explicit_bzero(wire, (size_t)len);
 }
 
 static void finish_dial(struct conn *conn)
@@ -341,7 +347,21 @@ struct buffer *conn_output(struct conn *conn)
 {
     conn->must_report_drain = true;
     mark_dirty(conn);
-    return conn->tls ? &conn->record : &conn->unsent;
+    struct buffer *output = conn->tls ? &conn->record : &conn->unsent;
+    output->is_secret |= conn->carries_secrets;
+    return output;
+}
+
+struct buffer *conn_secret_output(struct conn *conn)
+{
+    struct buffer *output = conn_output(conn);
+    output->is_secret = true;
+    return output;
+}
+
+void conn_carry_secrets(struct conn *conn)
+{
+    conn->carries_secrets = true;
 }
 
 void conn_write(struct conn *conn, struct slice bytes)

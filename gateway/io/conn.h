@@ -68,6 +68,12 @@ void conn_write(struct conn *conn, struct slice bytes);
 /* A buffer to append to, in place of conn_write(). Valid until the next call on the connection. */
 struct buffer *conn_output(struct conn *conn);
 
+/* The same, for something that must be wiped once it is sent. */
+struct buffer *conn_secret_output(struct conn *conn);
+
+/* From now on it wipes all that it has read or written, when it is done with it. */
+void conn_carry_secrets(struct conn *conn);
+
 /* Sends what is queued and then closes this direction, while reading goes on. */
 void conn_finish_writing(struct conn *conn);
 

@@ -22,7 +22,7 @@ struct deadline {
 };
 
 enum {
-    DEADLINE_QUEUES_MAX = 16
+    DEADLINE_QUEUES_MAX = 24
 };
 
 struct loop {

@@ -82,8 +82,7 @@ static struct networks networks_for(const struct draft *draft, const struct use 
 static bool keeps_guest_credentials(const struct draft *draft, const struct request *request,
                                     const struct verdict *verdict)
 {
-    return !verdict->bindings &&
-           map_get(&draft->present.bindings_by_name, request->destination.host);
+    return !verdict->bindings && policy_bindings_for(&draft->present, request->destination.host);
 }
 
 /* Whether patterns can be written for it. */

@@ -53,10 +53,12 @@ static void use_bindings_of(struct draft *draft, const struct policy *target)
 {
     for (size_t i = 0; i < target->binding_count; i++) {
         const struct binding *theirs = &target->bindings[i];
-        const struct binding *ours = map_get(&draft->present.bindings_by_name, theirs->host.name);
-        for (; ours; ours = ours->next)
-            if (slice_equal(ours->secret, theirs->secret))
+        for (size_t o = 0; o < draft->present.binding_count; o++) {
+            const struct binding *ours = &draft->present.bindings[o];
+            if (host_names_overlap(&ours->host, &theirs->host) &&
+                slice_equal(ours->secret, theirs->secret))
                 *draft_uses(draft, ours) = true;
+        }
     }
 }
 
@@ -88,10 +90,12 @@ static void allow_targets(struct draft *draft)
 
 static bool is_allowed(const struct draft *draft, const struct host_pattern *host)
 {
-    struct destination to = {host->scheme, host->name, host->port};
-    for (size_t i = 0; i < draft->result.rule_count; i++)
-        if (host_pattern_covers(&draft->result.rules[i].host, &to))
+    for (size_t i = 0; i < draft->result.rule_count; i++) {
+        const struct host_pattern *allowed = &draft->result.rules[i].host;
+        if (allowed->scheme == host->scheme && allowed->port == host->port &&
+            host_names_overlap(allowed, host))
             return true;
+    }
     return false;
 }
 
@@ -101,7 +105,7 @@ static bool is_needed(const struct draft *draft, const struct binding *binding)
 {
     if (*draft_uses(draft, binding))
         return true;
-    const struct binding *other = map_get(&draft->present.bindings_by_name, binding->host.name);
+    const struct binding *other = policy_bindings_like(&draft->present, &binding->host);
     for (; other; other = other->next)
         if (*draft_uses(draft, other) && slice_equal_nocase(other->slot, binding->slot))
             return false;

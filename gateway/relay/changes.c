@@ -1,14 +1,12 @@
 /* What the supervisor changes in a worker. All parts of a change are applied before any connection
  * is looked at, so that no request meets a new secret under an old policy. */
-#include <stdlib.h>
-
-#include "base/alloc.h"
 #include "relay/worker.h"
 
 struct change {
     struct worker *worker;
     bool must_review_all;
     struct buffer marks; /* of the sandboxes to review */
+    struct list woken;   /* those who waited for a secret that has changed */
 };
 
 static struct worker *worker_of(void *owner)
@@ -21,35 +19,17 @@ static bool on_upstream(void *owner, struct cursor *body)
     struct change *change = owner;
     struct worker *worker = change->worker;
     struct dialler *dialler = &worker->dialler;
-    if (dialler->proxy_login.len)
-        explicit_bzero((char *)dialler->proxy_login.data, dialler->proxy_login.len);
-    arena_free(&worker->upstream);
+    arena_wipe(&worker->upstream);
     dialler->guard.allowed = networks_read(body, &worker->upstream);
     dialler->proxy_login = arena_copy(&worker->upstream, cursor_blob(body, 4));
     change->must_review_all = true;
     return true;
 }
 
-static void release_secret(void *value)
-{
-    struct secret *secret = value;
-    if (secret)
-        buffer_wipe(&secret->value);
-    free(secret);
-}
-
 static bool on_secret(void *owner, struct cursor *body)
 {
     struct change *change = owner;
-    struct worker *worker = change->worker;
-    struct slice name = cursor_blob(body, 1);
-    struct secret secret = {.is_revoked = cursor_number(body, 1)};
-    buffer_add(&secret.value, cursor_blob(body, 2));
-
-    release_secret(map_remove(&worker->secrets, name));
-    if (secret.is_revoked || buffer_len(&secret.value))
-        map_put(&worker->secrets, name, memcpy(NEW(struct secret), &secret, sizeof secret));
-    change->must_review_all |= secret.is_revoked;
+    change->must_review_all |= secrets_take_change(change->worker, body, &change->woken);
     return true;
 }
 
@@ -146,6 +126,7 @@ bool worker_apply_change(void *owner, struct cursor *body)
 
     struct worker *worker = owner;
     struct change change = {.worker = worker};
+    list_init(&change.woken);
     uint64_t serial = cursor_number(body, 8);
     bool ok = worker->guest_tls && channel_unpack(cursor_blob(body, 4), &parts, &change);
     if (ok) {
@@ -153,6 +134,7 @@ bool worker_apply_change(void *owner, struct cursor *body)
         worker->applied = serial;
         task_defer(&worker->loop, &worker->confirm, confirm);
     }
+    secrets_wake(&change.woken);
     buffer_free(&change.marks);
     return ok;
 }
@@ -174,5 +156,5 @@ void worker_forget_all(struct worker *worker)
     map_free(&sandboxes, release_sandbox);
     map_free(&worker->sandboxes_by_address, NULL);
     map_free(&worker->policies, release_policy);
-    map_free(&worker->secrets, release_secret);
+    secrets_free(worker);
 }

@@ -20,10 +20,10 @@ static const char allowed[] =
     "accept4 close connect fcntl getsockname getsockopt read recvfrom recvmsg sendmsg sendto "
     "setsockopt shutdown write writev "
     "epoll_create1 epoll_ctl epoll_pwait epoll_wait eventfd2 pipe2 "
-    "brk madvise mremap munmap "
+    "brk madvise mlock mremap munmap "
     "exit exit_group futex getpid gettid restart_syscall rseq sched_getaffinity sched_yield "
     "set_robust_list rt_sigaction rt_sigprocmask rt_sigreturn "
-    "clock_getres clock_gettime getrandom gettimeofday time uname";
+    "clock_getres clock_gettime getrandom gettimeofday sysinfo time uname";
 
 /* Libraries probe for these, and do without. */
 static const char absent[] = "access clone3 faccessat fstat io_uring_setup newfstatat open openat "

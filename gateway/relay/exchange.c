@@ -43,6 +43,7 @@ static void audit(struct exchange *ex, struct fault fault, bool is_open)
     record->upstream = slice_of(ex->upstream_address.text);
     record->traceparent = traceparent ? traceparent->value : S("");
     record->would_deny = slice_of(fault.reason ? NULL : reason_info(ex->verdict.waived)->code);
+    record->masked = ex->screen ? ex->screen->masker.finds : 0;
     record_set_policy(record, ex->route.policy);
     record->duration_ms = loop_now(loop_of(ex)) - ex->started;
     if (fault.reason && !record->status && record->event == EVENT_REQUEST)
@@ -54,9 +55,11 @@ static void reap(struct task *task)
 {
     struct exchange *ex = CONTAINER_OF(task, struct exchange, reap);
     upload_drop_copy(&ex->upload);
-    exchange_drop_held_reply(ex);
+    exchange_drop_reply(ex);
+    exchange_drop_signer(ex);
+    guarded_wipe(&ex->certificate);
     policy_free(ex->route.policy);
-    arena_free(&ex->arena);
+    (ex->screen || ex->token_serial ? arena_wipe : arena_free)(&ex->arena);
     free(ex);
 }
 
@@ -68,7 +71,10 @@ void exchange_finish(struct exchange *ex, struct fault fault)
     task_defer(loop_of(ex), &ex->reap, reap);
     node_remove(&ex->in_sandbox);
     ex->sandbox->exchange_count--;
+    exchange_release_gathered(ex);
     claim_cancel(&ex->claim);
+    node_remove(&ex->waiter.node);
+    deadline_clear(&ex->awaiting);
     deadline_clear(&ex->silence);
     deadline_clear(&ex->early_record);
     audit(ex, fault, false);
@@ -127,8 +133,8 @@ static struct fault take_budgets(struct exchange *ex)
     return fault;
 }
 
-/* Asks the sandbox's present policy, and gets the value of the credential that it grants. */
-static struct fault authorise(struct exchange *ex, struct slice *secret)
+/* Asks the sandbox's present policy, and gets the credentials that it grants. */
+static struct fault authorise(struct exchange *ex, struct credentials *credentials)
 {
     const struct worker *worker = ex->sandbox->worker;
     const struct request *request = &ex->route.request;
@@ -149,67 +155,126 @@ static struct fault authorise(struct exchange *ex, struct slice *secret)
 
     struct fault fault = {0};
     if (verdict.binding)
-        fault = exchange_find_secret(ex, verdict.binding->secret, secret);
+        fault = exchange_check_secrets(ex, verdict.binding->secret, verdict.binding->certificate);
     if (!fault.reason && is_new && !destination_is_internal(&request->destination))
         fault = take_budgets(ex);
-    return fault;
+    return fault.reason ? fault : exchange_get_credentials(ex, credentials);
+}
+
+static void send_body(struct exchange *ex, struct slice bytes)
+{
+    if (ex->chunks)
+        exchange_send_chunks(ex, bytes);
+    else
+        stream_send_body(&ex->upstream, bytes);
 }
 
 static void send_end(struct exchange *ex)
 {
+    struct fault fault = exchange_end_chunks(ex);
+    if (fault.reason)
+        exchange_finish(ex, fault);
     rewrite_request_fields(&ex->upload.trailers, ex->route.policy, &ex->verdict);
     stream_send_end(&ex->upstream, &ex->upload.trailers);
 }
 
+static struct head head_to_send(struct exchange *ex, const struct credentials *credentials)
+{
+    const struct token *token = credentials->token;
+    struct head head =
+        rewrite_request(&ex->head, &ex->route.request, ex->route.policy, &ex->verdict,
+                        token ? guarded_view(&token->value) : S(""), &ex->arena);
+    if (ex->screen)
+        screen_prepare_request(&head.fields, &ex->arena);
+    exchange_drop_signer(ex);
+    if (token && ex->verdict.binding->kind == SLOT_SIGV4)
+        exchange_sign(ex, &head, credentials);
+    return head;
+}
+
 /* Sends all that there is so far. The upstream stream has just been joined; `joined` is NULL if it
  * is the gateway's own. */
-static void send_request(struct exchange *ex, const struct joined *joined, struct slice secret)
+static void send_request(struct exchange *ex, const struct joined *joined,
+                         const struct credentials *credentials)
 {
     if (joined) {
         ex->reach = *joined->reach;
         ex->upstream_address = address_text(&ex->reach.peer);
     }
-    const struct binding *binding = ex->verdict.binding;
-    ex->record.secret = binding ? arena_copy(&ex->arena, binding->secret) : S("");
     ex->sends++;
+    ex->must_dial = false;
+    exchange_note_credentials(ex, credentials);
 
-    struct head head = rewrite_request(&ex->head, &ex->route.request, ex->route.policy,
-                                       &ex->verdict, secret, &ex->arena);
+    struct head head = head_to_send(ex, credentials);
     stream_send_head(&ex->upstream, &head);
-    upload_start(&ex->upload, &ex->upstream, joined && joined->multiplexes);
+    upload_start(&ex->upload);
+    send_body(ex, buffer_view(&ex->upload.kept));
+    if (!joined || !joined->multiplexes)
+        upload_drop_copy(&ex->upload);
     if (ex->upload.has_ended)
         send_end(ex);
 }
 
 static void on_claim_done(struct claim *claim, const struct dialled *dialled);
 
+static void claim_connection(struct exchange *ex, const struct token *certificate)
+{
+    if (certificate) {
+        guarded_set(&ex->certificate, guarded_view(&certificate->value));
+        struct cursor parts = cursor_over(guarded_view(&ex->certificate));
+        ex->route.certificate.certificate = cursor_blob(&parts, 2);
+        ex->route.certificate.key = cursor_blob(&parts, 2);
+    }
+    pool_claim(&ex->sandbox->pool, &ex->claim, &ex->route, on_claim_done);
+}
+
+static void find_connection(struct exchange *ex, const struct credentials *credentials)
+{
+    struct joined joined;
+    ex->was_reused = true;
+    if (destination_is_internal(&ex->route.request.destination)) {
+        stream_join(service_open(loop_of(ex), internal_answer, ex->sandbox), &ex->upstream);
+        send_request(ex, NULL, credentials);
+    } else if (!ex->must_dial &&
+               pool_join(&ex->sandbox->pool, &ex->route, &ex->upstream, &joined)) {
+        send_request(ex, &joined, credentials);
+    } else {
+        claim_connection(ex, credentials->certificate);
+    }
+}
+
 /* Every way upstream leads through here, so the policy is asked just before anything is sent,
- * however long a dial took. `dialled` is a new connection for this exchange, or NULL. */
+ * however long a dial or a token took. `dialled` is a new connection for this exchange, or NULL. */
 static void forward(struct exchange *ex, const struct dialled *dialled)
 {
     struct pool *pool = &ex->sandbox->pool;
-    struct slice secret = {0};
-    struct joined joined;
-    struct fault fault = dialled && !dialled->conn ? dialled->fault : authorise(ex, &secret);
+    struct credentials credentials = {0};
+    struct fault fault = dialled && !dialled->conn ? dialled->fault : authorise(ex, &credentials);
     if (dialled && !fault.reason && !reach_is_permitted(&dialled->reach, pool->dialler, &ex->route))
         fault = fault_of(REASON_ADDRESS_FORBIDDEN,
                          "This host's address ceased to be allowed while it was being dialled.");
-    ex->was_reused = !dialled;
 
-    if (fault.reason) {
-        conn_close(dialled ? dialled->conn : NULL, CONN_CLOSE);
-        exchange_finish(ex, fault);
-    } else if (dialled) {
-        joined = pool_join_new(pool, &ex->route, dialled, &ex->upstream);
-        send_request(ex, &joined, secret);
-    } else if (destination_is_internal(&ex->route.request.destination)) {
-        stream_join(service_open(loop_of(ex), internal_answer, ex->sandbox), &ex->upstream);
-        send_request(ex, NULL, secret);
-    } else if (pool_join(pool, &ex->route, &ex->upstream, &joined)) {
-        send_request(ex, &joined, secret);
-    } else {
-        pool_claim(pool, &ex->claim, &ex->route, on_claim_done);
+    uint64_t shown = ex->route.certificate_serial;
+    ex->route.certificate_serial = credentials.certificate ? credentials.certificate->serial : 0;
+    guarded_wipe(&ex->certificate);
+    bool may_go = !fault.reason && !exchange_is_waiting(ex);
+    if (may_go && dialled && shown == ex->route.certificate_serial) {
+        struct joined joined = pool_join_new(pool, &ex->route, dialled, &ex->upstream);
+        ex->was_reused = false;
+        send_request(ex, &joined, &credentials);
+        return;
     }
+
+    conn_close(dialled ? dialled->conn : NULL, CONN_CLOSE);
+    if (fault.reason)
+        exchange_finish(ex, fault);
+    else if (may_go)
+        find_connection(ex, &credentials);
+}
+
+void exchange_forward(struct exchange *ex)
+{
+    forward(ex, NULL);
 }
 
 static void on_claim_done(struct claim *claim, const struct dialled *dialled)
@@ -244,12 +309,9 @@ bool exchange_retry(struct exchange *ex, struct fault fault)
         !upload_rewind(&ex->upload))
         return false;
 
-    if (fault.is_unprocessed) {
-        forward(ex, NULL);
-    } else {
-        ex->has_replayed = true;
-        pool_claim(&ex->sandbox->pool, &ex->claim, &ex->route, on_claim_done);
-    }
+    if (!fault.is_unprocessed)
+        ex->has_replayed = ex->must_dial = true;
+    forward(ex, NULL);
     return true;
 }
 
@@ -289,7 +351,12 @@ static void on_request_body(struct stream *stream, struct slice bytes)
     if (!may_send(ex, bytes.len))
         return;
     exchange_note_progress(ex);
-    upload_add(&ex->upload, &ex->upstream, bytes);
+    upload_add(&ex->upload, bytes);
+    struct fault fault = ex->is_gathering ? exchange_gather(ex) : (struct fault){0};
+    if (fault.reason)
+        exchange_finish(ex, fault);
+    else if (ex->upload.is_sending)
+        send_body(ex, bytes);
 }
 
 static void on_request_end(struct stream *stream, struct fields *trailers)
@@ -299,8 +366,12 @@ static void on_request_end(struct stream *stream, struct fields *trailers)
         return;
     ex->upload.has_ended = true;
     ex->upload.trailers = fields_copy(trailers, &ex->arena);
-    if (ex->upload.is_sending)
+    if (ex->upload.is_sending) {
         send_end(ex);
+    } else if (ex->is_gathering) {
+        ex->is_gathering = false;
+        forward(ex, NULL);
+    }
     if (!stream_is_joined(&ex->guest))
         exchange_finish(ex, (struct fault){0});
 }
@@ -308,7 +379,7 @@ static void on_request_end(struct stream *stream, struct fields *trailers)
 static void on_reply_consumed(struct stream *stream, size_t len)
 {
     exchange_note_progress(from_guest(stream));
-    stream_send_consumed(&from_guest(stream)->upstream, len);
+    exchange_note_reply_consumed(from_guest(stream), len);
 }
 
 static void on_guest_abort(struct stream *stream, struct fault fault)

@@ -1,4 +1,5 @@
-/* The reply's way down. Under `narrow_to` it is held until the sandbox has narrowed. */
+/* The reply's way down, past the screen if its host has one. It is held while the sandbox narrows,
+ * and while it decodes to more than the guest has room for. */
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -11,6 +12,8 @@ struct held_reply {
     struct head head;
     struct buffer body;
     struct fields trailers;
+    struct exchange *ex;
+    struct task resume;
 };
 
 static struct exchange *from_upstream(struct stream *stream)
@@ -30,6 +33,15 @@ static bool must_wait(const struct exchange *ex)
     return ex->held || owes_narrowing(ex) || ex->sandbox->is_narrowing;
 }
 
+static struct held_reply *make_room(struct exchange *ex)
+{
+    if (!ex->held) {
+        ex->held = NEW(struct held_reply);
+        ex->held->ex = ex;
+    }
+    return ex->held;
+}
+
 /* Where to put what has come, or NULL if it can go to the guest. */
 static struct held_reply *hold(struct exchange *ex)
 {
@@ -37,56 +49,149 @@ static struct held_reply *hold(struct exchange *ex)
         return NULL;
     if (owes_narrowing(ex))
         sandbox_ask_to_narrow(ex->sandbox, ex->verdict.narrow_to);
-    if (!ex->held)
-        ex->held = NEW(struct held_reply);
-    return ex->held;
+    return make_room(ex);
 }
 
-void exchange_drop_held_reply(struct exchange *ex)
+static void drop_held(struct exchange *ex)
 {
-    if (ex->held)
+    if (ex->held) {
+        task_cancel(&ex->held->resume);
         buffer_free(&ex->held->body);
+    }
     free(ex->held);
     ex->held = NULL;
 }
 
+void exchange_drop_reply(struct exchange *ex)
+{
+    drop_held(ex);
+    if (ex->screen)
+        screen_free(ex->screen);
+}
+
+static void emit(void *context, struct slice bytes)
+{
+    struct exchange *ex = context;
+    ex->record.bytes_down += bytes.len;
+    ex->unconsumed += bytes.len;
+    stream_send_body(&ex->guest, bytes);
+}
+
+void exchange_add_screen(struct exchange *ex)
+{
+    ex->screen = ARENA_NEW(&ex->arena, struct screen, 1);
+    ex->screen->emit = emit;
+    ex->screen->context = ex;
+}
+
+/* A long reply may show a value that came into use after it began. */
+static struct screen *screen_of(struct exchange *ex)
+{
+    if (ex->screen && ex->values_taken != ex->sandbox->worker->values_taken)
+        exchange_seek_values(ex);
+    return ex->screen;
+}
+
+/* What the screen holds back counts as consumed, or the rest of it might never come. */
+static void credit_upstream(struct exchange *ex)
+{
+    size_t outstanding = ex->unconsumed + (ex->held ? buffer_len(&ex->held->body) : 0);
+    size_t len = ex->uncredited - size_min(ex->uncredited, outstanding);
+    ex->uncredited -= len;
+    stream_send_consumed(&ex->upstream, len);
+}
+
+/* Ends the exchange if the screen has found fault. */
+static bool passes(struct exchange *ex, struct fault fault)
+{
+    if (fault.reason)
+        exchange_finish(ex, fault);
+    return !fault.reason;
+}
+
 static void pass_head(struct exchange *ex, struct head *head)
 {
+    if (screen_of(ex) && !passes(ex, screen_head(ex->screen, head, &ex->arena)))
+        return;
     if (head->status >= 200 || head->is_websocket)
         ex->record.status = head->status;
     rewrite_reply_fields(&head->fields);
     stream_send_head(&ex->guest, head);
 }
 
-static void pass_body(struct exchange *ex, struct slice bytes)
+/* Returns whether all of it has passed. If not, what is left of `*bytes` is to be offered again. */
+static bool pass_body(struct exchange *ex, struct slice *bytes)
 {
-    ex->record.bytes_down += bytes.len;
-    stream_send_body(&ex->guest, bytes);
+    if (!screen_of(ex)) {
+        emit(ex, *bytes);
+        *bytes = S("");
+        return true;
+    }
+    size_t room = STREAM_WINDOW - size_min(ex->unconsumed, STREAM_WINDOW);
+    return stream_is_joined(&ex->guest) && passes(ex, screen_body(ex->screen, bytes, room)) &&
+           bytes->len == 0 && !screen_is_behind(ex->screen);
 }
 
 static void pass_end(struct exchange *ex, struct fields *trailers)
 {
+    if (screen_of(ex) && !passes(ex, screen_end(ex->screen)))
+        return;
+    if (ex->screen)
+        screen_fields(ex->screen, trailers, &ex->arena);
     rewrite_reply_fields(trailers);
     stream_send_end(&ex->guest, trailers);
     if (!stream_is_joined(&ex->guest))
         exchange_finish(ex, (struct fault){0});
 }
 
+static void on_resume(struct task *task)
+{
+    struct exchange *ex = CONTAINER_OF(task, struct held_reply, resume)->ex;
+    if (!node_is_listed(&ex->reap.node) && !ex->sandbox->is_narrowing)
+        exchange_release_reply(ex);
+}
+
+static void resume_later(struct exchange *ex)
+{
+    if (ex->held && !ex->held->has_head && ex->screen && ex->unconsumed < STREAM_WINDOW &&
+        !node_is_listed(&ex->reap.node))
+        task_defer(&ex->sandbox->worker->loop, &ex->held->resume, on_resume);
+}
+
+void exchange_note_reply_consumed(struct exchange *ex, size_t len)
+{
+    ex->unconsumed -= size_min(ex->unconsumed, len);
+    credit_upstream(ex);
+    resume_later(ex);
+}
+
+static void pass_held(struct exchange *ex, struct held_reply *held)
+{
+    if (held->has_head)
+        pass_head(ex, &held->head);
+    held->has_head = false;
+
+    struct slice rest = buffer_view(&held->body);
+    bool has_passed = pass_body(ex, &rest);
+    buffer_drop(&held->body, buffer_len(&held->body) - rest.len);
+    credit_upstream(ex);
+    if (!has_passed) {
+        resume_later(ex);
+        return;
+    }
+    if (held->has_ended)
+        pass_end(ex, &held->trailers);
+    if (held->is_aborted)
+        exchange_finish(ex, (struct fault){0});
+    drop_held(ex);
+}
+
 void exchange_release_reply(struct exchange *ex)
 {
-    struct held_reply *held = ex->held;
-    if (held && owes_narrowing(ex)) {
+    if (ex->held && owes_narrowing(ex))
         sandbox_ask_to_narrow(ex->sandbox, ex->verdict.narrow_to); /* the answer was to another */
-    } else if (held) {
-        if (held->has_head)
-            pass_head(ex, &held->head);
-        pass_body(ex, buffer_view(&held->body));
-        if (held->has_ended)
-            pass_end(ex, &held->trailers);
-        if (held->is_aborted)
-            exchange_finish(ex, (struct fault){0});
-        exchange_drop_held_reply(ex);
-    }
+    else if (ex->held)
+        pass_held(ex, ex->held);
 }
 
 void exchange_withhold_reply(struct exchange *ex)
@@ -117,6 +222,10 @@ static void on_head(struct stream *stream, struct head *head)
     struct exchange *ex = from_upstream(stream);
     exchange_note_progress(ex);
     upload_drop_copy(&ex->upload);
+    if (head->status >= 200)
+        exchange_release_gathered(ex);
+    if (head->status == 401)
+        exchange_reject_token(ex);
     if (ex->head.is_websocket && head->status >= 200 && !accept_declined_upgrade(ex))
         return;
 
@@ -139,11 +248,12 @@ static void on_body(struct stream *stream, struct slice bytes)
 {
     struct exchange *ex = from_upstream(stream);
     exchange_note_progress(ex);
-    struct held_reply *held = hold(ex);
-    if (held)
-        buffer_add(&held->body, bytes);
-    else
-        pass_body(ex, bytes);
+    size_t len = bytes.len;
+    if (hold(ex) || !pass_body(ex, &bytes))
+        buffer_add(&make_room(ex)->body, bytes);
+    ex->uncredited += len;
+    credit_upstream(ex);
+    resume_later(ex);
 }
 
 static void on_end(struct stream *stream, struct fields *trailers)
@@ -162,7 +272,7 @@ static void on_consumed(struct stream *stream, size_t len)
 {
     struct exchange *ex = from_upstream(stream);
     exchange_note_progress(ex);
-    stream_send_consumed(&ex->guest, upload_credit(&ex->upload, len));
+    stream_send_consumed(&ex->guest, upload_credit(&ex->upload, len, exchange_unsigned_len(ex)));
 }
 
 /* An origin that has answered in full may leave the rest of the request unread. */

@@ -3,31 +3,29 @@
 #include "relay/exchange_parts.h"
 #include "relay/rewrite.h"
 
-struct fault exchange_find_secret(const struct exchange *ex, struct slice name, struct slice *value)
-{
-    const struct secret *secret = map_get(&ex->sandbox->worker->secrets, name);
-    if (!secret)
-        return fault_of(REASON_SECRET_UNAVAILABLE, "The gateway lacks this host's credential.");
-    if (secret->is_revoked)
-        return fault_of(REASON_REVOKED, "This host's credential has been revoked. Requests fail "
-                                        "until the operator supplies a new one.");
-    *value = buffer_view(&secret->value);
-    return (struct fault){0};
-}
-
 static bool may_reach(const struct exchange *ex, const struct policy *policy)
 {
     return !ex->upload.is_sending || reach_is_permitted(&ex->reach, ex->sandbox->pool.dialler,
                                                         &(struct route){policy, ex->route.request});
 }
 
+static bool carried_no_more(const struct exchange *ex, const struct binding *now)
+{
+    const struct binding *then = ex->verdict.binding;
+    struct slice secret = ex->record.secret;
+    struct slice certificate = ex->record.certificate;
+    if (certificate.len && !(now && slice_equal(now->certificate, certificate)))
+        return false;
+    return !secret.len ||
+           (now && then && slice_equal(now->secret, secret) &&
+            grant_includes(&now->grant, &then->grant) && (then->masks || !now->masks));
+}
+
 /* Whether what has been sent could have been under the sandbox's present policy. */
 static bool was_sent_rightly(const struct exchange *ex, const struct verdict *verdict)
 {
     const struct policy *policy = ex->sandbox->policy;
-    struct slice secret = ex->record.secret;
-    return (!secret.len || (verdict->binding && slice_equal(verdict->binding->secret, secret))) &&
-           may_reach(ex, policy) &&
+    return carried_no_more(ex, verdict->binding) && may_reach(ex, policy) &&
            !rewrite_removes_more(&ex->head, &ex->route.request,
                                  (struct ruling){ex->route.policy, &ex->verdict},
                                  (struct ruling){policy, verdict});
@@ -56,10 +54,8 @@ void exchange_review(struct exchange *ex)
     if (ex->policy_serial == 0)
         return; /* it has no head yet */
 
-    struct fault secret_fault = {0};
-    if (ex->record.secret.len)
-        secret_fault = exchange_find_secret(ex, ex->record.secret, &(struct slice){0});
-
+    struct fault secret_fault =
+        exchange_check_secrets(ex, ex->record.secret, ex->record.certificate);
     if (secret_fault.reason == REASON_REVOKED)
         exchange_finish(ex, secret_fault);
     else if ((ex->policy_serial != ex->sandbox->policy_serial && !survives_new_policy(ex)) ||

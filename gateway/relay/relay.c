@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/guarded.h"
 #include "base/random.h"
 #include "relay/confine.h"
 #include "relay/worker.h"
@@ -31,6 +32,7 @@ bool relay_run(unsigned workers, uid_t uid, gid_t gid, struct error *error)
     signal(SIGHUP, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
     prctl(PR_SET_NAME, "postern-relay");
+    guard_process_memory();
     closefrom(relay_fd(workers, 0));
 
     /* Buffers are freed whenever they drain, so the allocator is their pool: it must not hand them

@@ -19,6 +19,13 @@ static bool is_credential_parameter(const struct binding *bindings, struct slice
     return slot_is_credential_parameter(parameter);
 }
 
+static bool drops_parameter(const struct verdict *verdict, struct slice parameter)
+{
+    bool is_signed = verdict->binding && verdict->binding->kind == SLOT_SIGV4;
+    return (verdict->bindings && is_credential_parameter(verdict->bindings, parameter)) ||
+           (is_signed && slot_is_presigning_parameter(parameter));
+}
+
 static bool must_remove(struct slice name, const struct policy *policy,
                         const struct verdict *verdict)
 {
@@ -40,11 +47,11 @@ void rewrite_request_fields(struct fields *fields, const struct policy *policy,
 }
 
 /* Appends the query without the guest's credentials. All else keeps its bytes and its order. */
-static void add_clean_query(struct buffer *out, struct slice query, const struct binding *bindings)
+static void add_clean_query(struct buffer *out, struct slice query, const struct verdict *verdict)
 {
     for (bool is_first = true; query.len;) {
         struct slice parameter = query_next(&query);
-        if (bindings && is_credential_parameter(bindings, parameter))
+        if (drops_parameter(verdict, parameter))
             continue;
         buffer_add_char(out, (char)(is_first ? '?' : parameter.data[0]));
         buffer_add(out, slice_skip(parameter, 1));
@@ -67,9 +74,9 @@ static struct slice rewrite_target(const struct request *request, const struct v
     if (!request->query.len && !adds_parameter)
         return request->path;
 
-    struct buffer target = {0};
+    struct buffer target = {.is_secret = adds_parameter};
     buffer_add(&target, request->path);
-    add_clean_query(&target, request->query, verdict->bindings);
+    add_clean_query(&target, request->query, verdict);
     if (adds_parameter) {
         if (buffer_len(&target) != request->path.len + 1) /* a bare "?" needs no separator */
             buffer_add_char(&target, buffer_len(&target) == request->path.len ? '?' : '&');
@@ -83,7 +90,7 @@ static struct slice rewrite_target(const struct request *request, const struct v
 static struct slice header_value(const struct binding *binding, struct slice secret,
                                  struct arena *arena)
 {
-    struct buffer value = {0};
+    struct buffer value = SECRET_BUFFER;
     if (binding->kind == SLOT_BASIC) {
         encode_basic_login(&value, binding->prefix, secret);
     } else {
@@ -98,24 +105,19 @@ struct head rewrite_request(const struct head *head, const struct request *reque
                             struct slice secret, struct arena *arena)
 {
     struct head out = *head;
-    out.fields.capacity = head->fields.count + 1;
+    out.fields.capacity = head->fields.count + 2; /* a credential, and a coding */
     out.fields.items = ARENA_NEW(arena, struct field, out.fields.capacity);
     for (size_t i = 0; i < head->fields.count; i++)
         out.fields.items[i] = head->fields.items[i];
     rewrite_request_fields(&out.fields, policy, verdict);
 
     const struct binding *binding = verdict->binding;
-    if (binding && binding->kind != SLOT_QUERY)
+    if (binding && (binding->kind == SLOT_HEADER || binding->kind == SLOT_BASIC))
         fields_add(&out.fields, arena,
                    (struct field){binding->slot, header_value(binding, secret, arena),
                                   .is_sensitive = true});
     out.target = rewrite_target(request, verdict, secret, arena);
     return out;
-}
-
-static bool drops_parameter(const struct verdict *verdict, struct slice parameter)
-{
-    return verdict->bindings && is_credential_parameter(verdict->bindings, parameter);
 }
 
 bool rewrite_removes_more(const struct head *head, const struct request *request,

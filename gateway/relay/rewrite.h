@@ -1,4 +1,4 @@
-/* The only changes that Postern makes to a message. */
+/* The changes that Postern makes to a message, but for signing and masking. */
 #pragma once
 
 #include "http/message.h"

@@ -34,6 +34,7 @@ struct sandbox {
     struct conn_group guests;
     struct list exchanges, visits;
     size_t exchange_count, visit_count;
+    size_t gathered; /* bytes of bodies that are held to be signed */
     struct leaf_cache leaves;
     struct pool pool;
     struct task reap;

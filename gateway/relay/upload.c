@@ -8,31 +8,27 @@ void upload_drop_copy(struct upload *upload)
     upload->is_partial = true;
 }
 
-void upload_start(struct upload *upload, struct stream *upstream, bool keeps_copy)
+void upload_start(struct upload *upload)
 {
     upload->is_sending = true;
     upload->consumed = 0;
-    stream_send_body(upstream, buffer_view(&upload->kept));
-    if (!keeps_copy)
-        upload_drop_copy(upload);
 }
 
 /* While it is not sending, nothing is consumed, so the stream's window bounds what is held. */
-void upload_add(struct upload *upload, struct stream *upstream, struct slice bytes)
+void upload_add(struct upload *upload, struct slice bytes)
 {
     upload->received += bytes.len;
     if (upload->is_sending && upload->received > KEPT_MAX)
         upload_drop_copy(upload);
     if (!upload->is_partial)
         buffer_add(&upload->kept, bytes);
-    if (upload->is_sending)
-        stream_send_body(upstream, bytes);
 }
 
-size_t upload_credit(struct upload *upload, size_t len)
+size_t upload_credit(struct upload *upload, size_t len, size_t held)
 {
     upload->consumed += len;
-    size_t news = upload->consumed > upload->credited ? upload->consumed - upload->credited : 0;
+    uint64_t taken = upload->consumed + held;
+    size_t news = taken > upload->credited ? taken - upload->credited : 0;
     upload->credited += news;
     return news;
 }

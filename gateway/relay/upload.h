@@ -17,12 +17,13 @@ struct upload {
     uint64_t credited; /* to the guest, which must not hear of a byte twice */
 };
 
-/* Sends the body so far, and from now on as it comes. */
-void upload_start(struct upload *upload, struct stream *upstream, bool keeps_copy);
-void upload_add(struct upload *upload, struct stream *upstream, struct slice bytes);
+/* The owner sends `kept` after this, and from then on what it adds. */
+void upload_start(struct upload *upload);
+void upload_add(struct upload *upload, struct slice bytes);
 
-/* Returns how much of `len` is news to the guest. */
-size_t upload_credit(struct upload *upload, size_t len);
+/* The upstream has consumed `len` more, and the owner holds `held` that it will need more to pass
+ * on. Returns how much of that is news to the guest. */
+size_t upload_credit(struct upload *upload, size_t len, size_t held);
 
 /* Goes back to holding. False if some of the body is gone. */
 MUST_CHECK bool upload_rewind(struct upload *upload);

@@ -146,7 +146,7 @@ static void release(struct worker *worker)
     map_free(&worker->awaiting_leaf, NULL);
     buffer_free(&worker->records);
     arena_free(&worker->own_networks);
-    arena_free(&worker->upstream);
+    arena_wipe(&worker->upstream);
     arena_free(&worker->arena);
 }
 
@@ -160,6 +160,7 @@ bool worker_run(struct worker *worker, struct error *error)
                 [MESSAGE_CHANGE] = worker_apply_change,
                 [MESSAGE_START] = on_start,
                 [MESSAGE_LEAF] = on_leaf,
+                [MESSAGE_TOKEN] = secrets_take_token,
                 [MESSAGE_NARROWED] = on_narrowed,
                 [MESSAGE_AUDIT_STATE] = on_audit_state,
                 [MESSAGE_DRAIN] = on_drain,

@@ -7,11 +7,7 @@
 #include "channel/settings.h"
 #include "io/socket.h"
 #include "relay/sandbox.h"
-
-struct secret {
-    bool is_revoked;
-    struct buffer value;
-};
+#include "relay/secrets.h"
 
 struct worker {
     unsigned index, worker_count;
@@ -26,8 +22,9 @@ struct worker {
     struct dialler dialler;
     struct arena own_networks, upstream;
 
-    struct map secrets;  /* by name */
-    struct map policies; /* by key */
+    struct map secrets;    /* by name */
+    uint64_t values_taken; /* rises with each new value of a secret */
+    struct map policies;   /* by key */
     struct map sandboxes_by_mark, sandboxes_by_address;
     uint64_t applied; /* the last change's serial */
     struct task confirm;

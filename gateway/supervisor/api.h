@@ -11,8 +11,8 @@ api_handler api_get_status, api_get_metrics, api_reload, api_check_seats, api_re
 /* Refuses, since what would grow could not be recorded. */
 bool api_refuse_unaudited(struct call *call);
 
-/* Refuses if the secret has never been read, and cannot be. */
-MUST_CHECK bool api_read_secret(struct call *call, struct vault_entry *entry);
+/* Refuses if the secret is not in use, and its files or variables do not serve. */
+MUST_CHECK bool api_read_secret(struct call *call, const struct secret_spec *spec);
 
 /* api_events.c */
 api_handler api_get_events;

@@ -4,12 +4,20 @@
 #include "supervisor/api.h"
 #include "supervisor/reload.h"
 
-static json_t *list_revoked(const struct vault *vault)
+static bool is_revoked(const struct keyring_entry *entry)
+{
+    return entry_state(entry) == SECRET_REVOKED;
+}
+
+static json_t *list_secrets(const struct supervisor *supervisor,
+                            bool (*is_listed)(const struct keyring_entry *entry))
 {
     json_t *names = json_array();
-    for (size_t i = 0; i < vault->config->secret_count; i++)
-        if (vault->entries[i].is_revoked)
-            json_array_append_new(names, json_string(vault->entries[i].source->name));
+    for (size_t i = 0; i < supervisor->config->secret_count; i++) {
+        const char *name = supervisor->config->secrets[i].name;
+        if (is_listed(keyring_find(&supervisor->keyring, slice_of(name))))
+            json_array_append_new(names, json_string(name));
+    }
     return names;
 }
 
@@ -18,13 +26,14 @@ void api_get_status(struct call *call)
     const struct supervisor *supervisor = call->supervisor;
     const struct child *child = &supervisor->child;
     call_succeed(call, 200,
-                 json_pack("{s:b, s:s, s:i, s:o, s:i, s:b, s:o, s:o}", "serving",
+                 json_pack("{s:b, s:s, s:i, s:o, s:i, s:b, s:o, s:o, s:o}", "serving",
                            supervisor_is_serving(supervisor), "version", POSTERN_VERSION, "pid",
                            getpid(), "relay_pid",
                            child->is_running ? json_integer(child->process.pid) : json_null(),
                            "workers", (int)supervisor->inputs.workers, "audit_available",
                            supervisor->audit.is_available, "revoked_secrets",
-                           list_revoked(&supervisor->vault), "sandboxes",
+                           list_secrets(supervisor, is_revoked), "unavailable_secrets",
+                           list_secrets(supervisor, entry_is_unavailable), "sandboxes",
                            api_view_all(supervisor, VIEW_FILE_FIRST)));
 }
 
@@ -44,8 +53,12 @@ void api_get_metrics(struct call *call)
         gauges.narrowed += standing->narrowed_to != NULL;
         gauges.connections += registry_usage(&supervisor->registry, sandbox)->connections;
     }
-    for (size_t i = 0; i < supervisor->config->secret_count; i++)
-        gauges.revoked_secrets += supervisor->vault.entries[i].is_revoked;
+    for (size_t i = 0; i < supervisor->config->secret_count; i++) {
+        const struct keyring_entry *entry =
+            keyring_find(&supervisor->keyring, slice_of(supervisor->config->secrets[i].name));
+        gauges.revoked_secrets += is_revoked(entry);
+        gauges.unavailable_secrets += entry_is_unavailable(entry);
+    }
 
     struct buffer text = {0};
     metrics_write(&supervisor->audit, &gauges, &text);
@@ -92,39 +105,44 @@ void api_check_seats(struct call *call)
                     sandbox->standing->spec.id, sandbox->seat_problem);
 }
 
+static bool refuse_unread(struct call *call, const struct secret_spec *spec)
+{
+    return call_refuse(call, 503, REASON_SECRET_UNAVAILABLE,
+                       "the secret %s cannot be read; the gateway's own output says why",
+                       spec->name);
+}
+
 void api_revoke_secret(struct call *call)
 {
     struct supervisor *supervisor = call->supervisor;
-    struct vault_entry *entry = vault_find(&supervisor->vault, call->target.secret_name);
-    if (!entry) {
+    const struct secret_spec *spec =
+        config_find_secret(supervisor->config, call->target.secret_name);
+    if (!spec) {
         call_refuse(call, 404, REASON_NONE, "the file has no such secret");
         return;
     }
 
-    /* Were it read afresh, a revoked secret's next value would be the one to go. */
-    struct error error;
+    /* Were it read afresh, its next value could be the one to go. */
+    struct keyring_entry *entry = keyring_find(&supervisor->keyring, slice_of(spec->name));
+    bool is_known = entry_is_known(entry) || is_revoked(entry);
     call->record.secret = call->target.secret_name;
-    if (!entry->is_revoked && !api_read_secret(call, entry))
+    if (!is_known &&
+        !(api_read_secret(call, spec) && (entry_is_known(entry) || refuse_unread(call, spec))))
         return;
-    supervisor->briefing.must_resend = true;
-    if (vault_revoke(&supervisor->vault, entry, &error))
+
+    struct error error;
+    if (keyring_revoke(&supervisor->keyring, entry, &error))
         call_succeed(call, 204, NULL);
     else
         call_refuse(call, 503, REASON_STATE_UNAVAILABLE,
                     "the value is out of use, but a restart would bring it back: %s", error.text);
 }
 
-bool api_read_secret(struct call *call, struct vault_entry *entry)
+bool api_read_secret(struct call *call, const struct secret_spec *spec)
 {
     struct error error;
-    if (buffer_len(&entry->value))
+    if (keyring_can_read(&call->supervisor->keyring, spec, &error))
         return true;
-    if (vault_refresh(&call->supervisor->vault, entry, &error)) {
-        call->supervisor->briefing.must_resend = true;
-        return true;
-    }
     report("%s", error.text);
-    return call_refuse(call, 503, REASON_SECRET_UNAVAILABLE,
-                       "the secret %s cannot be read; the gateway's own output says why",
-                       entry->source->name);
+    return refuse_unread(call, spec);
 }

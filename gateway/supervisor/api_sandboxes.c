@@ -89,12 +89,11 @@ static bool has_secrets(struct call *call, const struct standing *standing)
 {
     const struct policy *policy = standing->policy;
     const struct policy *before = call->subject ? call->subject->briefed : NULL;
-    for (size_t i = 0; standing->spec.port && i < policy->binding_count; i++) {
-        struct slice name = policy->bindings[i].secret;
+    struct slice name;
+    for (size_t at = 0; standing->spec.port && policy_next_secret(policy, &at, &name);)
         if (!(before && policy_uses_secret(before, name.data)) &&
-            !api_read_secret(call, vault_find(&call->supervisor->vault, name)))
+            !api_read_secret(call, config_find_secret(call->supervisor->config, name)))
             return false;
-    }
     return true;
 }
 

@@ -1,9 +1,8 @@
-/* What the supervisor tells a worker. No CA key is among it, and no secret that no guest can use.
- */
+/* What the supervisor tells a worker. No CA key is among it, nothing that tokens are minted from,
+ * and no secret that no guest can use. */
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "base/encode.h"
 #include "supervisor/state.h"
 
 struct tally {
@@ -35,29 +34,30 @@ void briefing_free(struct briefing *briefing)
 static void pack_secret(const struct supervisor *supervisor, struct slice name,
                         struct buffer *parts)
 {
-    const struct vault_entry *entry = vault_find(&supervisor->vault, name);
+    const struct secret_spec *spec = config_find_secret(supervisor->config, name);
+    const struct keyring_entry *entry = keyring_find(&supervisor->keyring, name);
     bool is_used = entry && map_get(&supervisor->briefing.secrets, name);
-    struct buffer body = {0};
+    bool is_told = is_used || (entry && entry_state(entry) == SECRET_REVOKED);
+    struct buffer value = SECRET_BUFFER;
+    if (is_used)
+        entry_write_value(entry, &value);
+
+    struct buffer body = SECRET_BUFFER;
     buffer_add_blob(&body, name, 1);
-    buffer_add_number(&body, entry && entry->is_revoked, 1);
-    buffer_add_blob(&body, is_used ? buffer_view(&entry->value) : S(""), 2);
+    buffer_add_number(&body, is_told ? spec->kind : 0, 1);
+    buffer_add_number(&body, is_told ? entry_state(entry) : 0, 1);
+    buffer_add_number(&body, is_told ? entry_serial(entry) : 0, 8);
+    buffer_add_blob(&body, buffer_view(&value), 4);
+    buffer_free(&value);
     channel_pack(parts, MESSAGE_SECRET, &body);
 }
 
 static void pack_upstream_and_secrets(const struct supervisor *supervisor, struct buffer *parts)
 {
     const struct config *config = supervisor->config;
-    const struct proxy *proxy = &config->upstream.proxy;
-    struct buffer login = {0};
-    const struct vault_entry *password =
-        proxy->secret ? vault_find(&supervisor->vault, slice_of(proxy->secret->name)) : NULL;
-    if (password && buffer_len(&password->value))
-        encode_basic_login(&login, proxy->user, buffer_view(&password->value));
-
-    struct buffer body = {0};
+    struct buffer body = SECRET_BUFFER;
     networks_write(config->upstream.networks, &body);
-    buffer_add_blob(&body, buffer_view(&login), 4);
-    buffer_wipe(&login);
+    buffer_add_blob(&body, keyring_proxy_login(&supervisor->keyring), 4);
     channel_pack(parts, MESSAGE_UPSTREAM, &body);
 
     for (size_t i = 0; i < config->secret_count; i++)
@@ -103,9 +103,10 @@ static const struct policy *use_policy(struct supervisor *supervisor, const stru
 
     tally->policy = policy_hold(policy);
     pack_policy(policy, parts);
-    for (size_t i = 0; i < policy->binding_count; i++)
-        if (tally_of(&briefing->secrets, policy->bindings[i].secret)->users++ == 0)
-            pack_secret(supervisor, policy->bindings[i].secret, parts);
+    struct slice name;
+    for (size_t at = 0; policy_next_secret(policy, &at, &name);)
+        if (tally_of(&briefing->secrets, name)->users++ == 0)
+            pack_secret(supervisor, name, parts);
     return policy;
 }
 
@@ -116,8 +117,8 @@ static void stop_using_policy(struct supervisor *supervisor, const struct policy
     if (!policy || --tally_of(&briefing->policies, policy->key)->users > 0)
         return;
 
-    for (size_t i = 0; i < policy->binding_count; i++) {
-        struct slice name = policy->bindings[i].secret;
+    struct slice name;
+    for (size_t at = 0; policy_next_secret(policy, &at, &name);) {
         if (--tally_of(&briefing->secrets, name)->users == 0) {
             release(map_remove(&briefing->secrets, name));
             pack_secret(supervisor, name, parts);

@@ -246,6 +246,7 @@ static int open_link(struct supervisor *supervisor, struct child_link *link)
                 [MESSAGE_READY] = on_ready,
                 [MESSAGE_APPLIED] = on_applied,
                 [MESSAGE_WANT_LEAF] = on_want_leaf,
+                [MESSAGE_WANT_TOKEN] = tokens_on_want,
                 [MESSAGE_WANT_NARROWING] = on_want_narrowing,
                 [MESSAGE_RECORDS] = on_records,
             },

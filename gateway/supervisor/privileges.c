@@ -4,9 +4,11 @@
 #include <stdlib.h>
 #include <sys/capability.h>
 #include <sys/prctl.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/guarded.h"
 
 enum {
     NOBODY = 65534
@@ -101,8 +103,18 @@ bool privileges_reduce(struct error *error)
     ok = ok && cap_set_proc(wanted) == 0;
     cap_free(wanted);
 
-#ifndef POSTERN_SANITIZE /* the leak checker has to trace the process */
-    ok = ok && prctl(PR_SET_DUMPABLE, 0) == 0;
-#endif
     return ok || FAIL_ERRNO(error, "cannot give up privileges");
+}
+
+bool privileges_guard_memory(struct error *error)
+{
+    struct sysinfo machine = {0};
+    if (!guard_process_memory() && sysinfo(&machine) == 0 && machine.totalswap)
+        report("RLIMIT_MEMLOCK is limited, so passing copies of secrets could reach swap");
+#ifndef POSTERN_SANITIZE /* the leak checker has to trace the process */
+    if (prctl(PR_SET_DUMPABLE, 0) != 0)
+        return FAIL_ERRNO(error, "cannot protect the process");
+#endif
+    (void)error;
+    return true;
 }

@@ -15,3 +15,7 @@ MUST_CHECK bool privileges_choose_relay_user(const char *name, uid_t *uid, gid_t
 /* Once the sockets are bound: keeps only what ports, files and a new relay will need, and makes the
  * process unreadable by others of its user. */
 MUST_CHECK bool privileges_reduce(struct error *error);
+
+/* Keeps this process's memory from core dumps, debuggers and swap. It comes before any key is read.
+ */
+MUST_CHECK bool privileges_guard_memory(struct error *error);

@@ -16,6 +16,7 @@ struct sandbox {
 
     struct ca *ca;
     struct bucket unlisted_names; /* that it has had certificates for */
+    struct bucket new_scopes;     /* and tokens */
     struct book book;
     struct notes notes; /* `bytes_up` is as last saved */
 

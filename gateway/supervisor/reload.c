@@ -76,15 +76,13 @@ static bool check_fixed_settings(const struct config *a, const struct config *b,
 /* All that a new file brings, before any of it is in force. */
 struct draft {
     struct config *config;
-    struct vault vault;
     struct roster roster;
     struct control_keys keys;
 };
 
 static bool check_secrets(struct draft *draft, struct error *error)
 {
-    const struct secret_source *secret =
-        roster_missing_secret(&draft->roster, &draft->vault, error);
+    const struct secret_spec *secret = roster_missing_secret(&draft->roster, error);
     if (!secret)
         return true;
     report("%s", error->text);
@@ -102,19 +100,16 @@ static bool draw_up(struct supervisor *supervisor, struct draft *draft, struct e
     return config && check_fixed_settings(supervisor->config, config, error) &&
            bridge_check(supervisor->bridge, config, error) &&
            roster_add_file(&draft->roster, error) && roster_add_live(&draft->roster, error) &&
-           vault_open(&draft->vault, config, &supervisor->vault, error) &&
            check_secrets(draft, error) && control_keys_load(&draft->keys, config, error);
 }
 
 static void install(struct supervisor *supervisor, struct draft *draft)
 {
-    vault_free(&supervisor->vault);
-    supervisor->vault = draft->vault;
+    keyring_reconfigure(&supervisor->keyring, draft->config);
     supervisor->briefing.must_resend = true;
     supervisor->replaced = supervisor->reloaded;
     supervisor->config = supervisor->reloaded = draft->config;
     supervisor->audit.max_size = draft->config->audit_max_size;
-    draft->vault = (struct vault){0};
     draft->config = NULL;
 
     roster_install(&draft->roster);
@@ -152,7 +147,6 @@ enum reload_outcome reload_run(struct supervisor *supervisor, bool may_widen, st
     enum reload_outcome outcome = apply(supervisor, &draft, may_widen, diff, error);
     control_keys_free(&draft.keys);
     roster_free(&draft.roster);
-    vault_free(&draft.vault);
     config_free(draft.config);
     return outcome;
 }

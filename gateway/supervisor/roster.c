@@ -112,14 +112,15 @@ bool roster_add_live(struct roster *roster, struct error *error)
     return true;
 }
 
-static bool is_needed(const struct roster *roster, const struct secret_source *secret)
+static bool is_needed(const struct roster *roster, const struct secret_spec *secret)
 {
     const struct config *config = roster->config;
     const struct supervisor *supervisor = roster->supervisor;
     struct slice name = slice_of(secret->name);
-    const struct vault_entry *now =
-        map_get(&supervisor->briefing.secrets, name) ? vault_find(&supervisor->vault, name) : NULL;
-    if (secret == config->upstream.proxy.secret || (now && buffer_len(&now->value)))
+    const struct keyring_entry *now = map_get(&supervisor->briefing.secrets, name)
+                                          ? keyring_find(&supervisor->keyring, name)
+                                          : NULL;
+    if (secret == config->upstream.proxy.secret || (now && entry_state(now) == SECRET_READY))
         return true;
     for (size_t i = 0; i < config->sandbox_count; i++)
         if (config->sandboxes[i].port &&
@@ -128,13 +129,12 @@ static bool is_needed(const struct roster *roster, const struct secret_source *s
     return false;
 }
 
-const struct secret_source *roster_missing_secret(const struct roster *roster, struct vault *vault,
-                                                  struct error *error)
+const struct secret_spec *roster_missing_secret(const struct roster *roster, struct error *error)
 {
     const struct config *config = roster->config;
     for (size_t i = 0; i < config->secret_count; i++) {
         if (is_needed(roster, &config->secrets[i]) &&
-            !vault_refresh(vault, &vault->entries[i], error)) {
+            !keyring_can_read(&roster->supervisor->keyring, &config->secrets[i], error)) {
             error_add_context(error, "%s:%u", config->path, config->secrets[i].line);
             return &config->secrets[i];
         }

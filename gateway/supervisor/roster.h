@@ -3,7 +3,6 @@
 #pragma once
 
 #include "rules/diff.h"
-#include "secrets/vault.h"
 #include "supervisor/registry.h"
 
 /* It starts zeroed, but for its first two members. */
@@ -26,10 +25,9 @@ MUST_CHECK bool roster_add_saved(struct roster *roster, struct error *error);
  */
 MUST_CHECK bool roster_add_live(struct roster *roster, struct error *error);
 
-/* A secret that the file's sandboxes or the proxy need, or that is in use now, and that `vault`
- * cannot read; or NULL. The error then says why. */
-const struct secret_source *roster_missing_secret(const struct roster *roster, struct vault *vault,
-                                                  struct error *error);
+/* A secret that the file's sandboxes or the proxy need, or that is in use now, and whose files or
+ * variables do not serve; or NULL. The error then says why. */
+const struct secret_spec *roster_missing_secret(const struct roster *roster, struct error *error);
 
 /* Adds what the two files do not show: what changes for a sandbox that is narrowed or suspended,
  * and for the guest at such a one's port. */

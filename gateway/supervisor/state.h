@@ -4,7 +4,7 @@
 #include "audit/log.h"
 #include "bridge/bridge.h"
 #include "channel/channel.h"
-#include "secrets/vault.h"
+#include "secrets/keyring.h"
 #include "supervisor/control.h"
 #include "supervisor/hook.h"
 #include "supervisor/inputs.h"
@@ -50,7 +50,7 @@ struct supervisor {
     struct config *reloaded; /* `config`, unless that is still the caller's */
     struct config *replaced; /* by the running job; sandboxes on their way out borrow from it */
     struct inputs inputs;
-    struct vault vault;
+    struct keyring keyring;
     struct registry registry;
     struct briefing briefing;
     int lock_fd;
@@ -107,6 +107,10 @@ void briefing_free(struct briefing *briefing);
 /* narrowing.c: MESSAGE_WANT_NARROWING. */
 void narrowing_request(struct supervisor *supervisor, struct sandbox *sandbox,
                        struct slice policy_key, struct slice target);
+
+/* tokens.c: the keyring's events, and MESSAGE_WANT_TOKEN from a `struct child_link`. */
+MUST_CHECK bool tokens_open_keyring(struct supervisor *supervisor, struct error *error);
+message_handler tokens_on_want;
 
 /* visits.c: inbound connections. */
 MUST_CHECK bool visits_open(struct supervisor *supervisor, struct error *error);

@@ -20,6 +20,7 @@ enum {
 static void finish(struct supervisor *supervisor)
 {
     deadline_clear(&supervisor->restart);
+    keyring_stop(&supervisor->keyring);
     jobs_stop(supervisor);
     upkeep_stop(supervisor);
     control_close(supervisor);
@@ -192,11 +193,9 @@ static bool lock_state(struct supervisor *supervisor, struct error *error)
 static bool load_sandboxes(struct supervisor *supervisor, struct error *error)
 {
     struct roster roster = {supervisor, supervisor->config};
-    supervisor->vault.reads_pipes = true;
-    bool ok = !roster_missing_secret(&roster, &supervisor->vault, error);
-    supervisor->vault.reads_pipes = false;
-    ok = ok && roster_add_file(&roster, error) && lock_state(supervisor, error) &&
-         roster_add_saved(&roster, error) && roster_prepare(&roster, error);
+    bool ok = !roster_missing_secret(&roster, error) && roster_add_file(&roster, error) &&
+              lock_state(supervisor, error) && roster_add_saved(&roster, error) &&
+              roster_prepare(&roster, error);
     if (ok)
         roster_install(&roster);
     roster_free(&roster);
@@ -211,8 +210,8 @@ static bool start(struct supervisor *supervisor, struct error *error)
 
     const struct config *config = supervisor->config;
     if (!registry_init(&supervisor->registry, error) ||
-        !inputs_load(&supervisor->inputs, config, error) ||
-        !vault_open(&supervisor->vault, config, NULL, error))
+        !inputs_load(&supervisor->inputs, config, error) || !privileges_guard_memory(error) ||
+        !tokens_open_keyring(supervisor, error))
         return false;
     supervisor->bridge = bridge_plan(&supervisor->loop, config, &bridge_events, supervisor, error);
     supervisor->audit.max_size = config->audit_max_size;
@@ -231,6 +230,7 @@ static bool start(struct supervisor *supervisor, struct error *error)
 
     audit_log_begin_run(&supervisor->audit, "start");
     child_start(supervisor);
+    keyring_start(&supervisor->keyring);
     upkeep_start(supervisor);
     return true;
 }
@@ -266,7 +266,7 @@ bool supervisor_run(const struct config *config, const char *before_reload, stru
 
     registry_free(&supervisor.registry);
     briefing_free(&supervisor.briefing);
-    vault_free(&supervisor.vault);
+    keyring_free(&supervisor.keyring);
     config_free(supervisor.reloaded);
     inputs_free(&supervisor.inputs);
     if (supervisor.lock_fd >= 0)

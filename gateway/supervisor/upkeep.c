@@ -1,5 +1,5 @@
-/* What the supervisor does each second: reaps sandboxes whose ttl is up, looks for new values of
- * the secrets that it lacks, and saves the counts that budgets rest on. */
+/* What the supervisor does each second: reaps sandboxes whose ttl is up, and saves the counts that
+ * budgets rest on. Like any job, it also brings workers the secrets that have changed. */
 #include "ca/store.h"
 #include "supervisor/notify.h"
 #include "supervisor/state.h"
@@ -19,24 +19,6 @@ static void save_counts(struct supervisor *supervisor, bool saves_all)
             sandbox->notes.bytes_up != registry_usage(&supervisor->registry, sandbox)->bytes_up &&
             !registry_save_notes(supervisor, sandbox, &error) && saves_all)
             report("%s", error.text);
-    }
-}
-
-static void refresh_secrets(struct supervisor *supervisor)
-{
-    struct vault *vault = &supervisor->vault;
-    for (size_t i = 0; i < vault->config->secret_count; i++) {
-        struct vault_entry *entry = &vault->entries[i];
-        struct slice name = slice_of(entry->source->name);
-        struct error still_missing;
-        if (buffer_len(&entry->value) ||
-            !(entry->is_revoked || map_get(&supervisor->briefing.secrets, name)))
-            continue;
-        vault_refresh(vault, entry, &still_missing);
-        if (buffer_len(&entry->value)) {
-            report("the secret %s has a new value, and is in use again", name.data);
-            supervisor->briefing.must_resend = true;
-        }
     }
 }
 
@@ -65,7 +47,6 @@ static void run(struct supervisor *supervisor, struct job *job)
         reap(supervisor, expired[i]);
     if (count == REAPS_PER_JOB)
         jobs_add(supervisor, job);
-    refresh_secrets(supervisor);
 }
 
 static void on_tick(struct deadline *deadline)

@@ -8,7 +8,7 @@ static bool holds(struct slice text, struct slice part)
     return text.len && memmem(text.data, text.len, part.data, part.len);
 }
 
-static bool load_credentials(struct tls_context *context, const struct tls_credentials *credentials,
+static bool load_certificate(struct tls_context *context, const struct tls_credentials *credentials,
                              struct error *error)
 {
     struct slice chain = credentials->certificate;
@@ -24,8 +24,33 @@ static bool load_credentials(struct tls_context *context, const struct tls_crede
     if (wolfSSL_CTX_check_private_key(context->wolf) != WOLFSSL_SUCCESS)
         return FAIL(error, "the key does not match the certificate, which must be the first in "
                            "its file");
+    return true;
+}
 
+bool tls_check_certificate(const struct tls_credentials *credentials, struct error *error)
+{
+    struct tls_context *context = tls_context_new(wolfSSLv23_client_method, error);
+    bool ok = context && load_certificate(context, credentials, error);
+    tls_context_free(context);
+    return ok;
+}
+
+bool tls_show_certificate(struct tls *tls, const struct tls_credentials *credentials)
+{
+    struct slice chain = credentials->certificate;
+    struct slice key = credentials->key;
+    return wolfSSL_use_certificate_chain_buffer(tls->wolf, (const byte *)chain.data,
+                                                (long)chain.len) == WOLFSSL_SUCCESS &&
+           wolfSSL_use_PrivateKey_buffer(tls->wolf, (const byte *)key.data, (long)key.len,
+                                         WOLFSSL_FILETYPE_PEM) == WOLFSSL_SUCCESS;
+}
+
+static bool load_credentials(struct tls_context *context, const struct tls_credentials *credentials,
+                             struct error *error)
+{
     size_t skipped = 0;
+    if (!load_certificate(context, credentials, error))
+        return false;
     return tls_context_load_roots(context, credentials->peer_roots, &skipped) ||
            FAIL(error, "the CA file holds no certificate that is in PEM form and valid today");
 }
@@ -105,7 +130,7 @@ static bool spell_address(const char *host, struct buffer *out)
     return buffer_len(out) > 0;
 }
 
-struct tls *tls_connect_mutual(struct tls_context *context, const char *host)
+struct tls *tls_connect_named(struct tls_context *context, const char *host)
 {
     struct buffer address = {0};
     if (!spell_address(host, &address))

@@ -29,6 +29,10 @@ struct tls_credentials {
     struct slice peer_roots;
 };
 
+/* Whether the certificate and the key can be used, and belong together. */
+MUST_CHECK bool tls_check_certificate(const struct tls_credentials *credentials,
+                                      struct error *error);
+
 /* For the control API, where each end must show a certificate and no session is resumed. */
 struct tls_context *tls_mutual_server_context(const struct tls_credentials *credentials,
                                               struct error *error);
@@ -50,9 +54,13 @@ struct tls *tls_accept(struct tls_context *context, const struct tls_identity *i
 struct tls *tls_connect(struct tls_context *context, const char *host, bool offers_h2);
 
 struct tls *tls_accept_mutual(struct tls_context *context);
-/* `host` is an address, "localhost" or a name with a dot, and the server's certificate must list
- * it. */
-struct tls *tls_connect_mutual(struct tls_context *context, const char *host);
+
+/* For a server that the operator named. `host` is an address, "localhost" or a name with a dot, and
+ * the server's certificate must list it. It offers HTTP/1.1 alone. */
+struct tls *tls_connect_named(struct tls_context *context, const char *host);
+
+/* Has a client show that certificate if it is asked for one. Call it before the handshake. */
+MUST_CHECK bool tls_show_certificate(struct tls *tls, const struct tls_credentials *credentials);
 
 /* The common name in the verified certificate of a mutual session's client, followed by a NUL. It
  * is empty before the handshake is over, and for a name that is absent, given twice, longer than

@@ -30,6 +30,21 @@ struct fault attempt_fault_unreachable(const struct attempt *attempt)
                         : "No address of the origin accepted a connection. Try again later.");
 }
 
+static struct tls *open_session(struct tls_context *context, const struct route *route)
+{
+    const char *host = route->request.destination.host.data;
+    if (!route->policy)
+        return tls_connect_named(context, host);
+
+    /* Few origins carry a WebSocket over HTTP/2, and all of them can over HTTP/1.1. */
+    struct tls *tls = tls_connect(context, host, !route->request.is_websocket);
+    if (tls && route->certificate_serial && !tls_show_certificate(tls, &route->certificate)) {
+        tls_free(tls);
+        return NULL;
+    }
+    return tls;
+}
+
 static void on_origin_reached(struct attempt *attempt)
 {
     const struct request *request = &attempt->route->request;
@@ -37,9 +52,7 @@ static void on_origin_reached(struct attempt *attempt)
         attempt->on_done(attempt, (struct fault){0});
         return;
     }
-    /* Few origins carry a WebSocket over HTTP/2, and all of them can over HTTP/1.1. */
-    struct tls *tls =
-        tls_connect(attempt->dialler->tls, request->destination.host.data, !request->is_websocket);
+    struct tls *tls = open_session(attempt->dialler->tls, attempt->route);
     if (tls)
         conn_start_tls(attempt->conn, tls, S(""));
     else
@@ -56,11 +69,11 @@ static void ask_for_tunnel(struct attempt *attempt)
         buffer_printf(&authority, address_is_v4(address) ? "%s" : "[%s]",
                       address_text(address).text);
     else
-        buffer_add(&authority, to->host);
+        buffer_printf(&authority, slice_has_any(to->host, ":") ? "[%s]" : "%s", to->host.data);
     buffer_printf(&authority, ":%u", to->port);
 
     attempt->tunnel_reply = connect_begin(buffer_view(&authority), attempt->dialler->proxy_login,
-                                          conn_output(attempt->conn));
+                                          conn_secret_output(attempt->conn));
     buffer_free(&authority);
 }
 

@@ -217,11 +217,25 @@ static void on_origin_resolved(struct lookup *lookup, const struct resolved *res
         begin_attempts(dial);
 }
 
+/* Only a host of the operator's own is ever taken for an address. */
+static bool is_literal(const struct route *route, struct address *address)
+{
+    struct slice host = route->request.destination.host;
+    return !route->policy &&
+           address_parse(address, slice_equal(host, S("localhost")) ? S("127.0.0.1") : host);
+}
+
 static void resolve_origin(struct task *task)
 {
     struct dial *dial = CONTAINER_OF(task, struct dial, step);
-    resolver_lookup(&dial->dialler->resolver, &dial->lookup, dial->route->request.destination.host,
-                    on_origin_resolved);
+    struct resolved literal = {.count = 1};
+    if (is_literal(dial->route, &literal.addresses[0])) {
+        dial->is_proxied &= address_classify(&literal.addresses[0]) != ADDRESS_SENSITIVE;
+        on_origin_resolved(&dial->lookup, &literal);
+    } else {
+        resolver_lookup(&dial->dialler->resolver, &dial->lookup,
+                        dial->route->request.destination.host, on_origin_resolved);
+    }
 }
 
 static bool proxy_applies(const struct proxy *proxy, const struct destination *to)

@@ -19,8 +19,15 @@ struct dialler {
 
 /* A request, and the policy that allowed it. The request's host is followed by a NUL. */
 struct route {
+    /* NULL for the supervisor's own request. The operator chose its host, which may be an address.
+     */
     const struct policy *policy;
     struct request request;
+
+    /* The client certificate to show. Its serial is 0 if there is none, and only a dial needs the
+     * rest. */
+    uint64_t certificate_serial;
+    struct tls_credentials certificate;
 };
 
 /* Where a connection leads. */

@@ -13,7 +13,7 @@ static bool permits_as_is(const struct guard *guard, const struct policy *policy
             return false;
         class = ADDRESS_SENSITIVE;
     }
-    return class == ADDRESS_PUBLIC ||
+    return class == ADDRESS_PUBLIC || !policy ||
            (class == ADDRESS_PRIVATE && networks_contain(guard->allowed, address)) ||
            judge_grants_address(policy, request, address);
 }

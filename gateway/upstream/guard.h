@@ -14,6 +14,6 @@ struct guard {
 
 /* Public addresses pass. Others need `allowed`, or the networks of a rule that matches the whole
  * request; loopback, link-local, metadata and the appliance's own need the latter. Guests, the DNS
- * pool, the control API and what is not unicast never pass. */
+ * pool, the control API and what is not unicast never pass. With no policy, all others do. */
 bool guard_permits(const struct guard *guard, const struct policy *policy,
                    const struct request *request, const struct address *address);

@@ -11,9 +11,13 @@ enum {
     IDLE_TIMEOUT_MS = 50000
 }; /* below the 60 s of common load balancers */
 
+enum {
+    KEY_HOST_AT = 12
+};
+
 struct site_key {
     size_t len;
-    char bytes[4 + HOSTNAME_MAX];
+    char bytes[KEY_HOST_AT + HOSTNAME_MAX];
 };
 
 /* The connections to one destination. It lasts while a connection or a claim refers to it. */
@@ -37,30 +41,34 @@ struct origin {
 };
 
 /* A WebSocket's connections were offered HTTP/1.1 alone, so they are no use to, say, gRPC. */
-static struct site_key key_of(const struct request *request)
+static struct site_key key_of(const struct route *route)
 {
+    const struct request *request = &route->request;
     const struct destination *to = &request->destination;
     struct site_key key;
     key.bytes[0] = (char)to->scheme;
     key.bytes[1] = (char)(request->is_websocket | request->is_opaque << 1);
     memcpy(key.bytes + 2, &to->port, sizeof to->port);
-    memcpy(key.bytes + 4, to->host.data, to->host.len);
-    key.len = 4 + to->host.len;
+    memcpy(key.bytes + 4, &route->certificate_serial, sizeof route->certificate_serial);
+    memcpy(key.bytes + KEY_HOST_AT, to->host.data, to->host.len);
+    key.len = KEY_HOST_AT + to->host.len;
     return key;
 }
 
 static struct request any_request_to(const struct site_key *key)
 {
     struct request request = {
-        .destination = {(enum scheme)key->bytes[0], slice_make(key->bytes + 4, key->len - 4)},
+        .destination = {(enum scheme)key->bytes[0],
+                        slice_make(key->bytes + KEY_HOST_AT, key->len - KEY_HOST_AT)},
         .is_any = true};
     memcpy(&request.destination.port, key->bytes + 2, sizeof request.destination.port);
     return request;
 }
 
-static struct site *site_hold(struct pool *pool, const struct request *request)
+static struct site *site_hold(struct pool *pool, const struct route *route)
 {
-    struct site_key key = key_of(request);
+    const struct request *request = &route->request;
+    struct site_key key = key_of(route);
     struct site *site = map_get(&pool->sites, slice_make(key.bytes, key.len));
     if (!site) {
         site = NEW(struct site);
@@ -146,7 +154,7 @@ static struct joined join(struct origin *origin, struct stream *stream)
 bool pool_join(struct pool *pool, const struct route *route, struct stream *stream,
                struct joined *joined)
 {
-    struct site_key key = key_of(&route->request);
+    struct site_key key = key_of(route);
     const struct site *site = map_get(&pool->sites, slice_make(key.bytes, key.len));
     if (!site)
         return false;
@@ -172,7 +180,7 @@ struct joined pool_join_new(struct pool *pool, const struct route *route,
     }
 
     struct origin *origin = NEW(struct origin);
-    struct site *site = site_hold(pool, &route->request);
+    struct site *site = site_hold(pool, route);
     const struct tls *tls = conn_tls(dialled->conn);
     site->multiplexes = tls && tls_speaks_h2(tls);
     origin->site = site;
@@ -222,7 +230,7 @@ static void start_dialling(struct claim *claim)
 void pool_claim(struct pool *pool, struct claim *claim, const struct route *route,
                 void (*on_done)(struct claim *claim, const struct dialled *dialled))
 {
-    struct site *site = site_hold(pool, &route->request);
+    struct site *site = site_hold(pool, route);
     *claim = (struct claim){.site = site, .route = route, .on_done = on_done};
     if (site->leader)
         list_append(&site->followers, &claim->node);

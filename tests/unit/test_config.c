@@ -39,7 +39,7 @@ static void every_key_lands_where_it_belongs(void **state)
     assert_int_equal(config->upstream.resolvers[1].port, 5353);
     assert_slice(config->upstream.trust.items[0], "/etc/x/roots.pem");
     assert_int_equal(config->upstream.timeout_ms, 120000);
-    assert_string_equal(config_find_secret(config, S("llm"))->file, "/keys/llm");
+    assert_string_equal(config_find_secret(config, S("llm"))->parts[PART_MAIN].name, "/keys/llm");
     assert_string_equal(mac_text(&config->sandboxes[0].mac).text, "02:00:00:00:00:1a");
     assert_null(config->sandboxes[1].port);
 

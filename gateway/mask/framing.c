@@ -32,7 +32,9 @@ static uint64_t read_length(enum framing_kind kind, struct cursor *prefix, bool 
     }
     uint64_t flags = cursor_number(prefix, 1);
     if (kind == FRAMING_GRPC) {
-        *is_opaque = flags & 1;
+        /* Compressed, and perhaps the last message. No byte of a value may pass for these flags:
+         * the cut would tell of that byte, and leave those before it unmasked. */
+        *is_opaque = (flags & ~UINT64_C(0x82)) == 1;
         return cursor_number(prefix, 4);
     }
 

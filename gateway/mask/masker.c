@@ -49,10 +49,11 @@ static void search(struct masker *masker, struct slice text, size_t from, struct
         needles_find(sought_at(masker, i), text, from, mark, &marking);
 }
 
+/* A find may claim the byte next to it, but a line end or a frame's zero is no base64 digit. */
 static void overwrite(char *text, size_t len, struct slice marks)
 {
     for (size_t i = 0; i < len && i < marks.len; i++)
-        if (marks.data[i])
+        if (marks.data[i] && !ascii_is_control(text[i]))
             text[i] = MASK;
 }
 

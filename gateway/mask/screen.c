@@ -21,12 +21,29 @@ void screen_prepare_request(struct fields *fields, struct arena *arena)
         fields_add(fields, arena, (struct field){S("grpc-accept-encoding"), S("identity")});
 }
 
+/* gRPC drops a call whose binary field is not base64, and the status with it. */
+static void mend_base64(struct slice value)
+{
+    char *digits = (char *)value.data;
+    for (size_t i = 0; i < value.len; i++)
+        if (digits[i] == '*')
+            digits[i] = 'A';
+}
+
+static bool is_binary(struct slice name)
+{
+    return name.len >= 4 && slice_equal_nocase(slice_skip(name, name.len - 4), S("-bin"));
+}
+
 void screen_fields(struct screen *screen, struct fields *fields, struct arena *arena)
 {
     for (struct field *field = fields->items; field && field < fields->items + fields->count;
          field++) {
         field->name = masker_apply(&screen->masker, field->name, arena);
-        field->value = masker_apply(&screen->masker, field->value, arena);
+        struct slice value = masker_apply(&screen->masker, field->value, arena);
+        if (value.data != field->value.data && is_binary(field->name))
+            mend_base64(value);
+        field->value = value;
     }
 }
 

@@ -62,6 +62,15 @@ struct material entry_material(const struct keyring_entry *entry)
     return material;
 }
 
+struct rotation *entry_rotation(const struct keyring_entry *entry)
+{
+    struct keyring *keyring = entry->keyring;
+    struct slice first = guarded_view(&entry->material[PART_REFRESH_TOKEN]);
+    if (entry->spec->kind != SECRET_OAUTH2 || !first.len)
+        return NULL;
+    return rotations_find(&keyring->rotations, keyring->config->state_dir, entry->spec, first);
+}
+
 static struct feed *main_feed(struct keyring_entry *entry)
 {
     each_feed(feed, entry)
@@ -74,10 +83,9 @@ static void withdraw(struct keyring_entry *entry)
     struct keyring *keyring = entry->keyring;
     const struct feed *feed = main_feed(entry);
     struct guarded *value = &entry->material[feed ? feed - entry->feeds : PART_MAIN];
-    if (entry->spec->kind == SECRET_OAUTH2 && entry->material[PART_REFRESH_TOKEN].len &&
-        revocations_have_value(&keyring->revocations, &entry->digest))
-        rotation_forget(rotations_find(&keyring->rotations, keyring->config->state_dir, entry->spec,
-                                       guarded_view(value)));
+    struct rotation *rotation = entry_rotation(entry);
+    if (rotation && revocations_have_value(&keyring->revocations, &entry->digest))
+        rotation_forget(rotation);
     guarded_wipe(value);
     entry->is_revoked = true;
     entry->is_valid = false;

@@ -48,7 +48,7 @@ static void look_at_all(struct keyring *keyring, bool is_tick)
             if (entry->feeds[i].source)
                 feed_poll(&entry->feeds[i], is_tick);
         entry_settle(entry);
-        tokens_drop_expired(entry);
+        tokens_poll(entry);
     }
     update_proxy_login(keyring);
 }

@@ -74,15 +74,10 @@ static void log_in_as_client(struct order *order)
 
 static bool order_oauth2(struct order *order, struct error *error)
 {
-    struct keyring *keyring = order->keyring;
     struct slice first = order->material.parts[PART_REFRESH_TOKEN];
     struct guarded newest = {0};
-    if (first.len) {
-        order->rotation =
-            rotations_find(&keyring->rotations, keyring->config->state_dir, order->spec, first);
-        if (!rotation_begin(order->rotation, &newest, error))
-            return false;
-    }
+    if (order->rotation && !rotation_begin(order->rotation, &newest, error))
+        return false;
     order->request.content_type = FORM;
     buffer_printf(&order->body, "grant_type=%s",
                   first.len ? "refresh_token" : "client_credentials");
@@ -251,6 +246,7 @@ struct minting *mint_start(struct keyring_entry *entry, struct slice scope,
                           scope,
                           grant,
                           .request.url = entry->spec->endpoint,
+                          .rotation = entry_rotation(entry),
                           .body = SECRET_BUFFER,
                           .authorization = SECRET_BUFFER};
     struct minting *minting = NULL;

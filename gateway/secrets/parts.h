@@ -70,10 +70,13 @@ void entry_read(struct keyring_entry *entry, bool reads_pipes);
 void entry_settle(struct keyring_entry *entry);
 void entry_apply_revocations(struct keyring_entry *entry);
 struct material entry_material(const struct keyring_entry *entry);
+
+/* NULL unless it has a refresh token. */
+struct rotation *entry_rotation(const struct keyring_entry *entry);
 void entry_free(struct keyring_entry *entry);
 
 /* tokens.c */
-void tokens_drop_expired(struct keyring_entry *entry);
+void tokens_poll(struct keyring_entry *entry);
 void tokens_drop_all(struct keyring_entry *entry);
 
 /* mint.c. `problem` is NULL if it succeeded. */

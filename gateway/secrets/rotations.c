@@ -17,7 +17,7 @@ enum {
 struct rotation {
     struct buffer path;
     struct guarded unsaved;
-    bool is_in_use;
+    bool is_in_use, is_forgotten;
 };
 
 struct rotation *rotations_find(struct rotations *rotations, const char *state_dir,
@@ -77,10 +77,15 @@ static bool load(struct rotation *rotation, struct guarded *newest, struct error
                 path);
 }
 
+bool rotation_is_in_use(const struct rotation *rotation)
+{
+    return rotation->is_in_use;
+}
+
 bool rotation_begin(struct rotation *rotation, struct guarded *newest, struct error *error)
 {
-    if (rotation->is_in_use)
-        return FAIL(error, "its refresh token is being used by another request");
+    assert(!rotation->is_in_use);
+    rotation->is_forgotten = false;
     rotation->is_in_use = save(rotation, error) && load(rotation, newest, error);
     return rotation->is_in_use;
 }
@@ -88,13 +93,14 @@ bool rotation_begin(struct rotation *rotation, struct guarded *newest, struct er
 bool rotation_end(struct rotation *rotation, struct slice next, struct error *error)
 {
     rotation->is_in_use = false;
-    guarded_set(&rotation->unsaved, next);
+    guarded_set(&rotation->unsaved, rotation->is_forgotten ? S("") : next);
     return save(rotation, error);
 }
 
 void rotation_forget(struct rotation *rotation)
 {
     guarded_wipe(&rotation->unsaved);
+    rotation->is_forgotten = true;
     unlink(buffer_string(&rotation->path));
 }
 

@@ -18,15 +18,18 @@ struct rotation;
 struct rotation *rotations_find(struct rotations *rotations, const char *state_dir,
                                 const struct secret_spec *spec, struct slice first_token);
 
-/* Gives the newest token, or nothing if it is still the first. Endpoints take a token that comes
- * twice for stolen, so this fails until rotation_end() has followed an earlier success. */
+/* From a rotation_begin() that succeeds until rotation_end(). Endpoints take a token that comes
+ * twice for stolen, so there can be no other begin meanwhile. */
+bool rotation_is_in_use(const struct rotation *rotation);
+
+/* Gives the newest token, or nothing if it is still the first. */
 MUST_CHECK bool rotation_begin(struct rotation *rotation, struct guarded *newest,
                                struct error *error);
 
 /* `next` is empty if the token stays. If it cannot be saved, it is kept until it can. */
 MUST_CHECK bool rotation_end(struct rotation *rotation, struct slice next, struct error *error);
 
-/* Destroys the newest token. */
+/* Destroys the newest token, and any that is on its way. */
 void rotation_forget(struct rotation *rotation);
 
 /* Tries again to save those that could not be. */

@@ -19,6 +19,7 @@ struct token {
     uint64_t serial, usable_until, renew_at, wanted_at;
 
     struct minting *minting;
+    bool awaits_turn; /* at a refresh token that another request is using */
     uint64_t started_at;
     unsigned failures;
     struct bucket rejections;
@@ -50,10 +51,9 @@ static void drop_if_expired(struct token *token)
         guarded_wipe(&token->value);
 }
 
-void tokens_drop_expired(struct keyring_entry *entry)
+static bool is_coming(const struct token *token)
 {
-    map_each(item, &entry->tokens)
-        drop_if_expired(item->value);
+    return token->minting || token->awaits_turn;
 }
 
 static struct token_view view_of(struct token *token)
@@ -62,7 +62,7 @@ static struct token_view view_of(struct token *token)
     struct token_view view = {buffer_view(&token->scope)};
     drop_if_expired(token);
     if (!token->value.len) {
-        view.state = token->minting ? SECRET_PENDING : SECRET_UNAVAILABLE;
+        view.state = is_coming(token) ? SECRET_PENDING : SECRET_UNAVAILABLE;
         return view;
     }
     view.state = SECRET_READY;
@@ -70,7 +70,7 @@ static struct token_view view_of(struct token *token)
     view.value = guarded_view(&token->value);
     view.usable_ms = token->usable_until - now;
     view.fresh_ms =
-        token->minting || token->renew_at <= now ? view.usable_ms : token->renew_at - now;
+        is_coming(token) || token->renew_at <= now ? view.usable_ms : token->renew_at - now;
     return view;
 }
 
@@ -106,20 +106,24 @@ static void audit(const struct token *token)
                                token->failures > 0);
 }
 
+static void tell(struct token *token)
+{
+    struct keyring *keyring = token->entry->keyring;
+    struct token_view view = view_of(token);
+    keyring->events->on_token(keyring->owner, token->entry->spec->name, &view);
+    keyring_wake(keyring);
+}
+
 static void on_minted(void *context, const struct minted *result)
 {
     struct token *token = context;
-    struct keyring *keyring = token->entry->keyring;
     token->minting = NULL;
     if (result->problem)
         fail(token, result->problem);
     else
         succeed(token, result->value, result->lifetime_ms);
     audit(token);
-
-    struct token_view view = view_of(token);
-    keyring->events->on_token(keyring->owner, token->entry->spec->name, &view);
-    keyring_wake(keyring);
+    tell(token);
 }
 
 static void renew(struct token *token, const struct grant *grant)
@@ -136,11 +140,29 @@ static void renew(struct token *token, const struct grant *grant)
         return;
     }
 
+    const struct rotation *rotation = entry_rotation(entry);
+    token->awaits_turn = rotation && rotation_is_in_use(rotation);
+    if (token->awaits_turn)
+        return;
+
     struct error error;
     token->minting = mint_start(entry, scope, grant, on_minted, token, &error);
     if (!token->minting) {
         fail(token, error.text);
         audit(token);
+    }
+}
+
+void tokens_poll(struct keyring_entry *entry)
+{
+    map_each(item, &entry->tokens) {
+        struct token *token = item->value;
+        drop_if_expired(token);
+        if (!token->awaits_turn)
+            continue;
+        renew(token, NULL);
+        if (!is_coming(token))
+            tell(token);
     }
 }
 

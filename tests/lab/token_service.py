@@ -16,6 +16,7 @@ from urllib.parse import parse_qs, parse_qsl, unquote_plus, urlsplit
 
 import jwt
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from lab import pki
 from lab.http1 import Stream
@@ -41,7 +42,8 @@ Grant = dict[str, Any]
 
 @cache
 def signing_key(number: int = 0) -> pki.Key:  # noqa: ARG001 - each number has a key of its own
-    return pki.rsa_key(2048)
+    """Of two primes, as vendors' are."""
+    return rsa.generate_private_key(65537, 2048)
 
 
 def key_pem(key: pki.Key, *, traditional: bool = False) -> str:

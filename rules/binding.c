@@ -55,16 +55,21 @@ static bool is_as_fixed(struct slice outer, struct slice inner)
     return !outer.len || slice_equal(outer, inner);
 }
 
-bool binding_sends_within(const struct binding *outer, const struct binding *inner)
+static bool sends_secret_within(const struct binding *outer, const struct binding *inner)
 {
     return outer->kind == inner->kind && slice_equal(outer->secret, inner->secret) &&
-           slice_equal(outer->certificate, inner->certificate) &&
            slice_equal(outer->prefix, inner->prefix) &&
            (outer->kind == SLOT_QUERY ? slice_equal : slice_equal_nocase)(outer->slot,
                                                                           inner->slot) &&
            (inner->masks || !outer->masks) && is_as_fixed(outer->service, inner->service) &&
            is_as_fixed(outer->region, inner->region) &&
            grant_includes(&outer->grant, &inner->grant);
+}
+
+bool binding_sends_within(const struct binding *outer, const struct binding *inner)
+{
+    return (!inner->secret.len || sends_secret_within(outer, inner)) &&
+           (!inner->certificate.len || slice_equal(outer->certificate, inner->certificate));
 }
 
 bool policy_uses_secret(const struct policy *policy, const char *name)

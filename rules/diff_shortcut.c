@@ -70,7 +70,7 @@ static bool are_bindings_equal(struct comparison *c, const struct binding *a,
                                const struct binding *b)
 {
     for (; a && b; a = a->next, b = b->next)
-        if (a->host.port != b->host.port || !bindings_send_alike(c, a, b) ||
+        if (a->host.port != b->host.port || a->kind != b->kind || !bindings_send_alike(c, a, b) ||
             !are_scopes_equal(c, &a->scope, &b->scope))
             return false;
     return !a && !b;

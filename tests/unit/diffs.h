@@ -41,12 +41,53 @@ static inline struct request request_at(const char *method, const char *url, str
     return request;
 }
 
+static inline bool reaches_repository(const struct binding *binding, struct slice name)
+{
+    bool reaches = binding->grant.repositories.count == 0;
+    for (size_t i = 0; i < binding->grant.repositories.count; i++)
+        reaches |= slice_equal_nocase(binding->grant.repositories.items[i], name);
+    return reaches;
+}
+
+/* -1 if it has none. */
+static inline int level_of(const struct binding *binding, struct slice name)
+{
+    for (size_t i = 0; i < binding->grant.permission_count; i++)
+        if (slice_equal(binding->grant.permissions[i].name, name))
+            return (int)binding->grant.permissions[i].level;
+    return binding->grant.permission_count ? -1 : LEVEL_ADMIN;
+}
+
+static inline bool admits(struct slice fixed, struct slice name)
+{
+    return !fixed.len || slice_equal(fixed, name);
+}
+
+/* Tries each repository, permission, service and region that these tests use, and one more. */
+static inline bool can_do_more(const struct binding *was, const struct binding *is)
+{
+    bool can = was->masks && !is->masks;
+    for (struct slice names = S("one two contents issues s3 sqs auto other"); names.len;) {
+        struct slice name = slice_split(&names, ' ');
+        can |= reaches_repository(is, name) > reaches_repository(was, name) ||
+               level_of(is, name) > level_of(was, name) ||
+               admits(is->service, name) > admits(was->service, name) ||
+               admits(is->region, name) > admits(was->region, name);
+    }
+    return can;
+}
+
 static inline bool sends_another_credential(const struct verdict *old, const struct verdict *new)
 {
     const struct binding *was = old->binding;
     const struct binding *is = new->binding;
-    return is && !(was && was->kind == is->kind && slice_equal(was->secret, is->secret) &&
-                   slice_equal_nocase(was->slot, is->slot) && slice_equal(was->prefix, is->prefix));
+    if (!was || !is)
+        return is;
+    if (is->certificate.len && !slice_equal(was->certificate, is->certificate))
+        return true;
+    return is->secret.len && (was->kind != is->kind || !slice_equal(was->secret, is->secret) ||
+                              !slice_equal_nocase(was->slot, is->slot) ||
+                              !slice_equal(was->prefix, is->prefix) || can_do_more(was, is));
 }
 
 static inline bool is_unread(const struct policy *policy, const struct request *request)

@@ -33,7 +33,20 @@ static const char *const extras[] = {
     "narrow_to = 'r';", "narrow_to = 'p';"};
 static const char *const slots[] = {
     "secret = 's';", "secret = 's';", "secret = 't';", "secret = 's'; header = 'X-Own';",
-    "secret = 's'; query = 'own';", "secret = 's'; basic = 'me';"};
+    "secret = 's'; query = 'own';", "secret = 's'; basic = 'me';", "secret = 's'; mask = false;",
+    "certificate = 'c';", "certificate = 'd';", "secret = 's'; certificate = 'c';",
+    "secret = 's'; header = 'X-Own'; certificate = 'c';", "secret = 'g';",
+    "secret = 'g'; repositories = [ 'one' ];", "secret = 'g'; repositories = [ 'two', 'ONE' ];",
+    "secret = 'g'; repositories = [ 'one' ]; permissions = { contents = 'read'; };",
+    "secret = 'g'; permissions = { contents = 'write'; };",
+    "secret = 'g'; permissions = { issues = 'read'; contents = 'read'; };"};
+static const char *const signings[] = {
+    "secret = 'k'; sigv4 = true;", "secret = 'k'; sigv4 = true; mask = false;",
+    "secret = 'k'; sigv4 = { service = 's3'; };", "secret = 'k'; sigv4 = { service = 'sqs'; };",
+    "secret = 'k'; sigv4 = { service = 's3'; region = 'auto'; };"};
+static const char *const signed_hosts[] = {
+    "a.test", "x.a.test", "*.a.test", "*.a.test", "**.a.test", "**.a.test", "*.x.a.test", "*.test",
+    "**.test"};
 static const char *const settings[] = {
     "", "", "", "", "", "", "", "", "mode = 'learn';", "mode = 'learn';", "mode = 'observe';",
     "strip = [ 'X-*' ];", "strip = [ 'x_own', 'Via' ];", "limits = { connections = 5; };",
@@ -53,6 +66,15 @@ static const char *const segments[] = {
 static const char *const slashes[] = {
     "/", "/", "/", "/", "/", "/", "/", "/", "%2f", "%2F", "//", "\\", ";/", "%5c"};
 // clang-format on
+
+#define SECRETS                                                                                    \
+    "secrets = { s = { env = 'S'; }; t = { env = 'T'; };\n"                                        \
+    "  k = { aws = { credentials = { env = 'K'; }; }; };\n"                                        \
+    "  c = { client_certificate = { certificate = { env = 'C'; }; key = { env = 'C'; }; }; };\n"   \
+    "  d = { client_certificate = { certificate = { env = 'D'; }; key = { env = 'D'; }; }; };\n"   \
+    "  g = { github_app = { app_id = '1'; installation_id = '2'; key = { env = 'G'; };\n"          \
+    "    repositories = [ 'one', 'two' ];\n"                                                       \
+    "    permissions = { contents = 'write'; issues = 'read'; }; }; }; };\n"
 
 struct clause {
     enum part {
@@ -86,9 +108,28 @@ static struct clause random_clause(uint64_t *random)
     clause.extra = clause.part == CREDENTIAL ? PICK(random, slots)
                    : clause.part == ALLOW    ? PICK(random, extras)
                                              : "";
+    if (clause.part == CREDENTIAL && random_below(random, 3) == 0) {
+        clause.host = PICK(random, signed_hosts);
+        clause.extra = PICK(random, signings);
+    }
     if (strstr(clause.host, "tcp") || strstr(clause.host, "postern"))
         clause = (struct clause){clause.part, clause.host, "", .extra = clause.extra};
     return clause;
+}
+
+/* Each keeps its methods and paths, so that the change is all that tells it from before. */
+static void change_credentials(uint64_t *random, struct draft *draft)
+{
+    for (struct clause *c = draft->clauses; c < draft->clauses + CLAUSES_MAX; c++) {
+        if (c->part != CREDENTIAL)
+            continue;
+        if (!strstr(c->extra, "sigv4"))
+            c->extra = PICK(random, slots);
+        else if (random_below(random, 2))
+            c->extra = PICK(random, signings);
+        else
+            c->host = PICK(random, signed_hosts);
+    }
 }
 
 static void change_draft(uint64_t *random, struct draft *draft)
@@ -96,7 +137,7 @@ static void change_draft(uint64_t *random, struct draft *draft)
     struct clause *clause = &PICK(random, draft->clauses);
     struct clause *other = &PICK(random, draft->clauses);
     struct clause fresh = random_clause(random);
-    switch (random_below(random, 9)) {
+    switch (random_below(random, 10)) {
     case 0:
         *clause = fresh;
         break;
@@ -119,6 +160,9 @@ static void change_draft(uint64_t *random, struct draft *draft)
     case 7: /* split its paths between two */
         *other = *clause;
         other->paths[0] = clause->paths[1] = NULL;
+        break;
+    case 8:
+        change_credentials(random, draft);
         break;
     default:
         draft->setting = PICK(random, settings);
@@ -165,8 +209,7 @@ static void write_clauses(struct buffer *out, const char *key, const struct draf
 static struct config *load(const struct file *file, struct buffer *text)
 {
     buffer_clear(text);
-    buffer_add(text, S("version = 1; secrets = { s = { env = 'S'; }; t = { env = 'T'; }; };\n"
-                       "policies = {\n"));
+    buffer_add(text, S("version = 1; " SECRETS "policies = {\n"));
     for (size_t i = 0; i < COUNT_OF(file->drafts); i++) {
         buffer_printf(text, "%c = { %s\n", "pqr"[i], file -> drafts[i].setting);
         write_clauses(text, "allow", &file->drafts[i], ALLOW, file->is_about_paths);

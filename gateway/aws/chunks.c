@@ -27,7 +27,7 @@ static void sign(struct aws_chunks *chunks, const char *algorithm, const char *b
 static void pass_held(struct aws_chunks *chunks, struct buffer *out)
 {
     buffer_add(out, buffer_view(&chunks->held));
-    buffer_clear(&chunks->held);
+    buffer_free(&chunks->held); /* or an idle stream would keep the room of its largest chunk */
 }
 
 static void pass_chunk(struct aws_chunks *chunks, struct buffer *out)
@@ -71,10 +71,13 @@ static struct fault take_trailer(struct aws_chunks *chunks, struct buffer *out)
     struct slice value = line;
     struct slice name = slice_split(&value, ':');
 
+    if (line.len && !chunks->is_trailer_due)
+        return malformed();
     if (slice_equal_nocase(name, S("x-amz-trailer-signature"))) {
         if (slice_trim(value).len != SIGNATURE_LEN || slice_ends_with(value, S(" ")))
             return malformed();
         sign(chunks, "AWS4-HMAC-SHA256-TRAILER", "", buffer_view(&chunks->trailers), line.len);
+        chunks->is_trailer_due = false;
     } else if (line.len) {
         for (size_t i = 0; i < name.len; i++)
             buffer_add_char(&chunks->trailers, ascii_lower(name.data[i]));
@@ -122,7 +125,8 @@ struct fault aws_chunks_add(struct aws_chunks *chunks, struct slice bytes, struc
 
 struct fault aws_chunks_end(const struct aws_chunks *chunks)
 {
-    bool is_whole = chunks->state == CHUNKS_AT_TRAILER && buffer_len(&chunks->held) == 0;
+    bool is_whole = chunks->state == CHUNKS_AT_TRAILER && !chunks->is_trailer_due &&
+                    buffer_len(&chunks->held) == 0;
     return is_whole ? (struct fault){0} : malformed();
 }
 

@@ -3,9 +3,10 @@
 
 #include "aws/sigv4.h"
 
-/* Starts zeroed, but for the signer, which has just signed the head. */
+/* Starts zeroed, but for the signer, which has just signed the head, and `is_trailer_due`. */
 struct aws_chunks {
     struct aws_signer signer;
+    bool is_trailer_due; /* one was announced, and its signature has not come */
     enum {
         CHUNKS_AT_SIZE,
         CHUNKS_AT_DATA,

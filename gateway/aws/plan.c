@@ -85,25 +85,38 @@ static struct slice signing_name(struct slice label)
     return label;
 }
 
-static void read_host(struct slice host, struct slice *region, struct slice *service)
+struct scope_names {
+    struct slice region, service;
+};
+
+static struct scope_names read_host(struct slice host)
 {
+    struct scope_names names = {0};
     struct slice label = take_last_label(&host);
     if (slice_equal(label, S("cn")))
         label = take_last_label(&host);
     if (!slice_equal(label, S("com")) || !slice_equal(take_last_label(&host), S("amazonaws")))
-        return;
+        return names;
 
     label = take_last_label(&host);
-    *region = is_region(label) ? label : S("us-east-1");
+    names.region = is_region(label) ? label : S("us-east-1");
     if (is_region(label))
         label = take_last_label(&host);
     if (slice_equal(label, S("dualstack")))
         label = take_last_label(&host);
-    *service = signing_name(label);
+    names.service = signing_name(label);
+
+    /* S3's older names, such as s3-eu-west-1. */
+    struct slice rest = label;
+    if (slice_strip_prefix(&rest, S("s3-")) && is_region(rest)) {
+        names.service = S("s3");
+        names.region = rest;
+    }
 
     /* OpenSearch has them the other way round. */
     if (slice_is_among(label, "es aoss") && is_region(label = take_last_label(&host)))
-        *region = label;
+        names.region = label;
+    return names;
 }
 
 static struct slice first_set(struct slice a, struct slice b, struct slice c)
@@ -111,18 +124,29 @@ static struct slice first_set(struct slice a, struct slice b, struct slice c)
     return a.len ? a : b.len ? b : c;
 }
 
-static void choose_scope(struct aws_plan *plan, const struct binding *binding,
-                         struct slice credential, struct slice host)
+static bool is_s3(struct slice service)
 {
-    struct slice region = {0};
-    struct slice service = {0};
-    read_host(host, &region, &service);
+    return slice_is_among(service, "s3 s3-object-lambda s3-outposts s3express");
+}
 
-    slice_split(&credential, '/'); /* the key's id */
-    slice_split(&credential, '/'); /* the day */
-    plan->region = first_set(binding->region, slice_split(&credential, '/'), region);
-    plan->service = first_set(binding->service, slice_split(&credential, '/'), service);
-    plan->is_s3 = slice_is_among(plan->service, "s3 s3-object-lambda s3-outposts s3express");
+/* "KEY/DAY/REGION/SERVICE/aws4_request". Anything else tells nothing. */
+static struct scope_names read_credential(struct slice credential)
+{
+    slice_split(&credential, '/');
+    slice_split(&credential, '/');
+    struct scope_names names = {.region = slice_split(&credential, '/')};
+    names.service = slice_split(&credential, '/');
+    return slice_equal(credential, S("aws4_request")) ? names : (struct scope_names){0};
+}
+
+/* In any of them, since an origin may read any. */
+static bool has_content_type(const struct head *head, struct slice type)
+{
+    for (size_t i = 0; i < head->fields.count; i++)
+        if (slice_equal_nocase(head->fields.items[i].name, S("content-type")) &&
+            list_has_token(head->fields.items[i].value, type))
+            return true;
+    return false;
 }
 
 static bool is_digest(struct slice text)
@@ -133,37 +157,30 @@ static bool is_digest(struct slice text)
     return text.len == 2 * (size_t)DIGEST_SIZE;
 }
 
-static struct fault take_stated_payload(struct aws_plan *plan, struct slice stated)
+static struct fault take_stated_payload(struct aws_plan *plan, struct slice stated,
+                                        struct arena *arena)
 {
     plan->payload = stated;
     if (slice_is_among(stated, "STREAMING-AWS4-HMAC-SHA256-PAYLOAD "
                                "STREAMING-AWS4-HMAC-SHA256-PAYLOAD-TRAILER"))
         plan->mode = AWS_PAYLOAD_CHUNKED;
-    else if (slice_starts_with(stated, S("STREAMING-AWS4-ECDSA-P256-SHA256")))
-        return fault_version_4a();
-    else if (slice_equal(stated, S("STREAMING-AWS4-HMAC-SHA256-EVENTS")))
-        return unsupported("The gateway cannot sign STREAMING-AWS4-HMAC-SHA256-EVENTS, a stream of "
-                           "signed events.");
     else if (!is_digest(stated) &&
              !slice_is_among(stated, "UNSIGNED-PAYLOAD STREAMING-UNSIGNED-PAYLOAD-TRAILER"))
-        return unsupported("The gateway does not know the payload mode in X-Amz-Content-SHA256. "
-                           "Send a digest or UNSIGNED-PAYLOAD.");
+        return unsupported(arena_printf(
+            arena,
+            "The gateway cannot sign the payload mode %.*s. Send a digest or UNSIGNED-PAYLOAD.",
+            SLICE_ARG(slot_is_aws_name(stated) ? stated : S("in X-Amz-Content-SHA256"))));
     return (struct fault){0};
 }
 
-static struct fault choose_payload(struct aws_plan *plan, const struct head *head)
+static struct fault choose_payload(struct aws_plan *plan, const struct head *head,
+                                   struct arena *arena)
 {
     const struct field *stated = fields_find(&head->fields, S("x-amz-content-sha256"));
-    const struct field *type = fields_find(&head->fields, S("content-type"));
-
-    /* Its signature is in the body, where it could be an outsider's. */
-    if (plan->is_s3 && slice_equal(head->method, S("POST")) && type &&
-        list_has_token(type->value, S("multipart/form-data")))
-        return unsupported("The gateway cannot sign an S3 form upload. Use PUT.");
     if (stated)
-        return take_stated_payload(plan, stated->value);
-    if (type && list_has_token(type->value, S("application/vnd.amazon.eventstream")))
-        return take_stated_payload(plan, S("STREAMING-AWS4-HMAC-SHA256-EVENTS"));
+        return take_stated_payload(plan, stated->value, arena);
+    if (has_content_type(head, S("application/vnd.amazon.eventstream")))
+        return take_stated_payload(plan, S("STREAMING-AWS4-HMAC-SHA256-EVENTS"), arena);
 
     if (plan->is_s3 && head->has_body)
         plan->payload = S("UNSIGNED-PAYLOAD");
@@ -186,10 +203,22 @@ struct fault aws_plan_make(struct aws_plan *plan, const struct head *head,
     if (head->is_websocket)
         return unsupported("The gateway cannot sign a WebSocket to AWS.");
 
-    *plan = (struct aws_plan){.guest_signed = claim.signed_headers};
-    choose_scope(plan, binding, claim.credential, request->destination.host);
+    struct scope_names claimed = read_credential(claim.credential);
+    struct scope_names implied = read_host(request->destination.host);
+    *plan = (struct aws_plan){
+        .region = first_set(binding->region, claimed.region, implied.region),
+        .service = first_set(binding->service, claimed.service, implied.service),
+        .guest_signed = claim.signed_headers,
+    };
+    plan->is_s3 = is_s3(plan->service);
     if (!slot_is_aws_name(plan->region) || !slot_is_aws_name(plan->service))
         return unsupported("The gateway cannot tell which AWS region and service this is for. Sign "
                            "it with placeholder keys, or have the operator name both in sigv4.");
-    return choose_payload(plan, head);
+
+    /* Its signature is in the body, where it could be an outsider's. The guest may have named
+     * another service to get one past, so the host has a say too. */
+    if ((plan->is_s3 || is_s3(implied.service)) && slice_equal(head->method, S("POST")) &&
+        has_content_type(head, S("multipart/form-data")))
+        return unsupported("The gateway cannot sign an S3 form upload. Use PUT.");
+    return choose_payload(plan, head, arena);
 }

@@ -13,23 +13,29 @@ static struct fault fault_too_large(void)
                           413};
 }
 
-/* The guest is told that all it has sent is consumed, since none can go on before the rest comes.
- */
-struct fault exchange_gather(struct exchange *ex)
+/* Sets the exchange's share of the bodies that are held for its sandbox. */
+static struct fault charge(struct exchange *ex, size_t len)
 {
-    size_t more = ex->upload.received - ex->gathered;
-    ex->gathered += more;
-    ex->sandbox->gathered += more;
-    if (ex->gathered > GATHERED_MAX)
-        return fault_too_large();
+    exchange_release_gathered(ex);
+    ex->gathered = len;
+    ex->sandbox->gathered += len;
     if (ex->sandbox->gathered > SANDBOX_GATHERED_MAX)
         return (struct fault){
             REASON_LIMIT_EXCEEDED,
             "The gateway holds too many of this sandbox's bodies to sign them. Let "
             "some finish.",
             .is_temporary = true};
-    stream_send_consumed(&ex->guest, upload_credit(&ex->upload, 0, ex->gathered));
     return (struct fault){0};
+}
+
+/* The guest is told that all it has sent is consumed, since none can go before the rest comes. */
+struct fault exchange_gather(struct exchange *ex)
+{
+    size_t len = ex->upload.received;
+    struct fault fault = len > GATHERED_MAX ? fault_too_large() : charge(ex, len);
+    if (!fault.reason)
+        stream_send_consumed(&ex->guest, upload_credit(&ex->upload, 0, len));
+    return fault;
 }
 
 void exchange_release_gathered(struct exchange *ex)
@@ -88,6 +94,7 @@ void exchange_sign(struct exchange *ex, struct head *head, const struct credenti
     if (plan.mode == AWS_PAYLOAD_CHUNKED && head->has_body) {
         ex->chunks = ARENA_NEW(&ex->arena, struct aws_chunks, 1);
         ex->chunks->signer = signer;
+        ex->chunks->is_trailer_due = slice_ends_with(plan.payload, S("-TRAILER"));
     }
     explicit_bzero(&signer, sizeof signer);
 }
@@ -101,6 +108,8 @@ void exchange_send_chunks(struct exchange *ex, struct slice bytes)
 {
     struct buffer whole = {0};
     struct fault fault = aws_chunks_add(ex->chunks, bytes, &whole);
+    if (!fault.reason)
+        fault = charge(ex, ex->upload.received - ex->upload.consumed);
     if (fault.reason)
         exchange_finish(ex, fault);
     stream_send_body(&ex->upstream, buffer_view(&whole));

@@ -100,11 +100,12 @@ static const struct slice credential_keys[] = {
 
 /* The rest of a presigned URL. AWS refuses a request that has these and a signed header too. */
 static const struct slice presigning_keys[] = {
-    SLICE_INIT("x-amz-algorithm"),  SLICE_INIT("x-amz-date"),
-    SLICE_INIT("x-amz-expires"),    SLICE_INIT("x-amz-signedheaders"),
-    SLICE_INIT("x-amz-region-set"), SLICE_INIT("signature"),
-    SLICE_INIT("signaturemethod"),  SLICE_INIT("signatureversion"),
-    SLICE_INIT("securitytoken"),    SLICE_INIT("expires"),
+    SLICE_INIT("x-amz-algorithm"),      SLICE_INIT("x-amz-date"),
+    SLICE_INIT("x-amz-expires"),        SLICE_INIT("x-amz-signedheaders"),
+    SLICE_INIT("x-amz-region-set"),     SLICE_INIT("signature"),
+    SLICE_INIT("signaturemethod"),      SLICE_INIT("signatureversion"),
+    SLICE_INIT("securitytoken"),        SLICE_INIT("expires"),
+    SLICE_INIT("x-amz-content-sha256"),
 };
 
 bool slot_is_token(struct slice name)
@@ -169,6 +170,14 @@ static bool has_listed_key(const struct slice *keys, size_t count, struct slice 
 bool slot_is_credential_parameter(struct slice parameter)
 {
     return has_listed_key(credential_keys, COUNT_OF(credential_keys), parameter);
+}
+
+bool slot_marks_presigning(struct slice parameter)
+{
+    static const struct slice keys[] = {
+        SLICE_INIT("x-amz-algorithm"), SLICE_INIT("x-amz-credential"),
+        SLICE_INIT("x-amz-signature"), SLICE_INIT("awsaccesskeyid")};
+    return has_listed_key(keys, COUNT_OF(keys), parameter);
 }
 
 bool slot_is_presigning_parameter(struct slice parameter)

@@ -19,6 +19,10 @@ bool slot_is_framing_header(struct slice name);
 /* Where vendors usually look for a credential. `parameter` is as query_next() gives it. */
 bool slot_is_credential_header(struct slice name);
 bool slot_is_credential_parameter(struct slice parameter);
+
+/* Whether it shows that a URL is presigned for AWS, and whether it is then part of the signature.
+ */
+bool slot_marks_presigning(struct slice parameter);
 bool slot_is_presigning_parameter(struct slice parameter);
 
 /* Whether it can be the region or the service in a signature's scope. */

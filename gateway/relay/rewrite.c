@@ -21,9 +21,16 @@ static bool is_credential_parameter(const struct binding *bindings, struct slice
 
 static bool drops_parameter(const struct verdict *verdict, struct slice parameter)
 {
-    bool is_signed = verdict->binding && verdict->binding->kind == SLOT_SIGV4;
-    return (verdict->bindings && is_credential_parameter(verdict->bindings, parameter)) ||
-           (is_signed && slot_is_presigning_parameter(parameter));
+    return verdict->bindings && is_credential_parameter(verdict->bindings, parameter);
+}
+
+/* Only then are keys such as `Expires` a signature's, and not the API's own. */
+static bool replaces_presigning(const struct verdict *verdict, struct slice query)
+{
+    while (verdict->binding && verdict->binding->kind == SLOT_SIGV4 && query.len)
+        if (slot_marks_presigning(query_next(&query)))
+            return true;
+    return false;
 }
 
 static bool must_remove(struct slice name, const struct policy *policy,
@@ -49,9 +56,11 @@ void rewrite_request_fields(struct fields *fields, const struct policy *policy,
 /* Appends the query without the guest's credentials. All else keeps its bytes and its order. */
 static void add_clean_query(struct buffer *out, struct slice query, const struct verdict *verdict)
 {
+    bool is_presigned = replaces_presigning(verdict, query);
     for (bool is_first = true; query.len;) {
         struct slice parameter = query_next(&query);
-        if (drops_parameter(verdict, parameter))
+        if (drops_parameter(verdict, parameter) ||
+            (is_presigned && slot_is_presigning_parameter(parameter)))
             continue;
         buffer_add_char(out, (char)(is_first ? '?' : parameter.data[0]));
         buffer_add(out, slice_skip(parameter, 1));

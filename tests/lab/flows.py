@@ -14,6 +14,7 @@ from lab.process import PATIENCE
 _UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket"}
 OFFER = {**_UPGRADE, "Sec-WebSocket-Key": "dGhlIHNhbXBsZSBub25jZQ==", "Sec-WebSocket-Version": "13"}
 ACCEPT = {**_UPGRADE, "Sec-WebSocket-Accept": "s3pPLMBiTxaQ9kYGzzhZRbK+xOo="}
+PONG = b"\x8a\x00"
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,10 @@ class End:
     """What arrives. A cut raises AbortedError."""
 
     @classmethod
-    def of_tunnel(cls, stream: Stream) -> "End":
+    def of_tunnel(cls, stream: Stream, piece_size: int = 1) -> "End":
         def pieces() -> Iterator[bytes]:
             while True:
-                yield stream.read(1)
+                yield stream.read(piece_size)
 
         return cls(stream.send, pieces())
 
@@ -47,12 +48,14 @@ class Flow:
 
     guest: End
     origin: End
+    probe: bytes = b"\n"
+    """Something complete, which masking does not hold back."""
 
     def runs(self) -> bool:
         """Whether a byte crosses each way."""
         for sender, receiver in ((self.guest, self.origin), (self.origin, self.guest)):
             with suppress(OSError):
-                sender.send(b"x")
+                sender.send(self.probe)
             if receiver.is_cut():
                 return False
         return True
@@ -61,7 +64,7 @@ class Flow:
         """Whether both ends see an abort, and neither a byte that the other sends from now on."""
         for end in (self.guest, self.origin):
             with suppress(OSError):
-                end.send(b"x")
+                end.send(self.probe)
         return self.guest.is_cut() and self.origin.is_cut()
 
 
@@ -85,7 +88,9 @@ def open_websocket(connection: Connection, origin: Origin, target: str = "/held"
     assert connection.read_head().status == 101
     assert isinstance(connection.stream, Stream)
     assert isinstance(exchange.stream, Stream)
-    return Flow(End.of_tunnel(connection.stream), End.of_tunnel(exchange.stream))
+    return Flow(
+        End.of_tunnel(connection.stream, len(PONG)), End.of_tunnel(exchange.stream, len(PONG)), PONG
+    )
 
 
 class TcpServer:

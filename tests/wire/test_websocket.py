@@ -65,11 +65,12 @@ def test_handshake_gets_the_credential_and_the_usual_cleaning(gateway, guest, or
     assert [headers.get(name).lower() for name in OFFER] == [v.lower() for v in OFFER.values()]
     assert not origin.visits[-1].session
 
-    exchange.stream.send(encode_head("HTTP/1.1 101 Switching Protocols", ACCEPT) + b"greeting")
+    greeting = b"\x81\x06hello!"
+    exchange.stream.send(encode_head("HTTP/1.1 101 Switching Protocols", ACCEPT) + greeting)
     reply = connection.read_head()
     assert reply.status == 101
     assert [reply.headers.get(n).lower() for n in ACCEPT] == [v.lower() for v in ACCEPT.values()]
-    assert connection.stream.read(8) == b"greeting"
+    assert connection.stream.read(8) == greeting
     connection.stream.send(b"up")
     assert exchange.stream.read(2) == b"up"
     exchange.stream.close()

@@ -509,6 +509,13 @@ def test_a_mended_seed_serves_and_a_key_in_it_opens_ssh(site, story):
         " -o StrictHostKeyChecking=accept-new root@$ADDRESS"
     )
     assert "squashfs ro" in site.shell(f"{ssh} -i id grep -w / /proc/mounts")
+    processes = site.shell(
+        f"{ssh} -i id cat /sys/fs/cgroup/system.slice/postern.service/cgroup.procs"
+    )
+    assert len(processes.split()) == 2
+    for pid in processes.split():
+        heap = site.shell(f"{ssh} -i id cat /proc/{pid}/smaps").split("[heap]")[1]
+        assert "lo" in heap.split("VmFlags:")[1].splitlines()[0].split(), "it could be swapped"
     assert "Permission denied (publickey)" in site.shell(f"! {ssh} -i other true 2>&1")
 
 

@@ -50,6 +50,19 @@ def test_presigned_url_is_signed_like_any_other_request(gateway, guest, origin):
         verify(received, keys)
 
 
+def test_keys_of_a_signature_are_the_apis_own_unless_the_url_is_presigned(gateway, guest, origin):
+    keys = Keys.new().give_to(gateway)
+    aws.start(gateway, sigv4=S3)
+    own = "?expires=1&Signature=a&SecurityToken=b"
+    presigned = own + "&X-Amz-Content-Sha256=UNSIGNED-PAYLOAD&X-Amz-Algorithm=AWS4-HMAC-SHA256"
+
+    assert guest.get(URL + own).status == guest.get(URL + presigned).status == 200
+
+    assert origin.targets_seen() == ["/" + own, "/"]
+    for received in origin.requests:
+        verify(received, keys)
+
+
 def test_presigned_url_tells_its_scope(gateway, guest, origin):
     keys = Keys.new().give_to(gateway)
     aws.start(gateway)

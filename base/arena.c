@@ -23,7 +23,10 @@ static void add_block(struct arena *arena, size_t room)
     struct arena_block *block = alloc_resize(NULL, sizeof *block + room);
     block->older = arena->blocks;
     block->room = room;
-    *arena = (struct arena){.blocks = block, .next = block->data, .room = room};
+    *arena = (struct arena){.blocks = block,
+                            .next = block->data,
+                            .room = room,
+                            .size = arena->size + sizeof *block + room};
 }
 
 static char *take(struct arena *arena, size_t size)

@@ -6,7 +6,7 @@
 struct arena {
     struct arena_block *blocks;
     char *next;
-    size_t room;
+    size_t room, size;
 };
 
 /* Zeroed, and aligned for any type. */
@@ -24,6 +24,12 @@ PRINTF_LIKE(2, 3) const char *arena_printf(struct arena *arena, const char *form
 /* Appends to `*text`, which is empty or lives in this arena. Text that arrives in pieces costs
  * time and space in proportion to its length, if nothing else is allocated between the pieces. */
 void arena_append(struct arena *arena, struct slice *text, struct slice more);
+
+/* The memory that it has taken. */
+static inline size_t arena_size(const struct arena *arena)
+{
+    return arena->size;
+}
 
 /* Both leave the arena empty and usable. */
 void arena_free(struct arena *arena);

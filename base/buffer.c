@@ -34,13 +34,15 @@ void buffer_grow(struct buffer *buffer, size_t room)
 
 void buffer_add_decimal(struct buffer *buffer, uint64_t value)
 {
-    char digits[20];
-    size_t first = sizeof digits;
-    do {
-        digits[--first] = (char)('0' + value % 10);
-        value /= 10;
-    } while (value);
-    buffer_add(buffer, slice_make(digits + first, sizeof digits - first));
+    struct digits digits;
+    buffer_add(buffer, slice_of_number(&digits, value, 10));
+}
+
+/* printf measures a text by writing it to the stack, piece by piece. */
+__attribute__((noinline, no_sanitize_address)) static void wipe_stack_below(void)
+{
+    char below[8 * KIB];
+    explicit_bzero(below, sizeof below);
 }
 
 void buffer_printf(struct buffer *buffer, const char *format, ...)
@@ -55,6 +57,8 @@ void buffer_printf(struct buffer *buffer, const char *format, ...)
     vsnprintf(buffer_reserve(buffer, (size_t)len + 1), (size_t)len + 1, format, args);
     va_end(args);
     buffer_commit(buffer, (size_t)len);
+    if (buffer->is_secret)
+        wipe_stack_below();
 }
 
 void buffer_add_number(struct buffer *buffer, uint64_t value, size_t width)
@@ -88,9 +92,11 @@ void buffer_drop(struct buffer *buffer, size_t len)
 
 void buffer_free(struct buffer *buffer)
 {
-    if (buffer->is_secret && buffer->data)
-        explicit_bzero(buffer->data, buffer->capacity);
-    free(buffer->data);
+    if (buffer->data) { /* most have none, and a call into libc is not free */
+        if (buffer->is_secret)
+            explicit_bzero(buffer->data, buffer->capacity);
+        free(buffer->data);
+    }
     *buffer = (struct buffer){0};
 }
 

@@ -101,7 +101,9 @@ void encode_base64url(struct buffer *out, struct slice bytes)
 void encode_basic_login(struct buffer *out, struct slice user, struct slice password)
 {
     struct buffer pair = SECRET_BUFFER;
-    buffer_printf(&pair, "%.*s:%.*s", SLICE_ARG(user), SLICE_ARG(password));
+    buffer_add(&pair, user); /* not by printf, after which each request would wipe the stack */
+    buffer_add_char(&pair, ':');
+    buffer_add(&pair, password);
     buffer_add(out, S("Basic "));
     encode_base64(out, buffer_view(&pair));
     buffer_wipe(&pair);

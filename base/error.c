@@ -44,6 +44,8 @@ void error_add_context(struct error *error, const char *format, ...)
     va_end(args);
 }
 
+const char *report_name = "postern";
+
 void report(const char *format, ...)
 {
     char line[1024];
@@ -55,5 +57,5 @@ void report(const char *format, ...)
     for (char *c = line; *c; c++)
         if (ascii_is_control(*c))
             *c = '?';
-    fprintf(stderr, "postern: %s\n", line);
+    fprintf(stderr, "%s: %s\n", report_name, line);
 }

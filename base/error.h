@@ -25,3 +25,6 @@ PRINTF_LIKE(2, 3) void error_add_context(struct error *error, const char *format
 
 /* One line for the operator, on standard error. Control characters in it are made harmless. */
 PRINTF_LIKE(1, 2) void report(const char *format, ...);
+
+/* The program that report() speaks for. */
+extern const char *report_name;

@@ -2,12 +2,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define DRAFT_MARK   ".draft-"
+#define DRAFT_SUFFIX DRAFT_MARK "XXXXXX"
 
 static void close_keeping_errno(int fd)
 {
@@ -87,12 +92,13 @@ static bool publish(const char *path, struct slice contents, mode_t mode, enum p
                     struct error *error)
 {
     char draft[PATH_MAX];
-    if (snprintf(draft, sizeof draft, "%s.XXXXXX", path) >= (int)sizeof draft)
+    if (snprintf(draft, sizeof draft, "%s" DRAFT_SUFFIX, path) >= (int)sizeof draft)
         return FAIL(error, "the path %s is too long", path);
 
     int fd = mkostemp(draft, O_CLOEXEC);
     if (fd < 0)
         return FAIL_ERRNO(error, "cannot write %s", path);
+    flock(fd, LOCK_EX); /* tells a sweep that its writer is alive */
 
     bool is_lazy = how == REPLACE_LAZILY;
     bool ok = write_all(fd, contents) && fchmod(fd, mode) == 0 && (is_lazy || fsync(fd) == 0) &&
@@ -119,6 +125,31 @@ bool file_replace(const char *path, struct slice contents, mode_t mode, struct e
 bool file_replace_lazily(const char *path, struct slice contents, mode_t mode, struct error *error)
 {
     return publish(path, contents, mode, REPLACE_LAZILY, error);
+}
+
+static int remove_if_abandoned(const char *path, const struct stat *status, int type,
+                               struct FTW *walk)
+{
+    (void)walk;
+    struct slice name = slice_of(path);
+    struct slice suffix = slice_skip(name, name.len - size_min(name.len, S(DRAFT_SUFFIX).len));
+    if (type != FTW_F || !S_ISREG(status->st_mode) || !slice_starts_with(suffix, S(DRAFT_MARK)))
+        return 0;
+
+    int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+    if (fd < 0)
+        return 0;
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+        unlink(path);
+    close(fd);
+    return 0;
+}
+
+void file_sweep_drafts(const char *folder)
+{
+    char inside[PATH_MAX]; /* the folder itself may be a link */
+    snprintf(inside, sizeof inside, "%s/.", folder);
+    nftw(inside, remove_if_abandoned, 4, FTW_PHYS);
 }
 
 bool file_rename(const char *from, const char *to, struct error *error)

@@ -22,6 +22,10 @@ MUST_CHECK bool file_replace(const char *path, struct slice contents, mode_t mod
 MUST_CHECK bool file_replace_lazily(const char *path, struct slice contents, mode_t mode,
                                     struct error *error);
 
+/* Those three write to PATH.draft-XXXXXX first. This deletes the drafts, anywhere under `folder`,
+ * whose writers were killed. One that cannot be deleted is left. */
+void file_sweep_drafts(const char *folder);
+
 /* Durably, within one folder. */
 MUST_CHECK bool file_rename(const char *from, const char *to, struct error *error);
 

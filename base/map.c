@@ -8,7 +8,7 @@ uint64_t map_hash(struct slice key)
 {
     uint64_t hash = 0xcbf29ce484222325;
     for (size_t i = 0; i < key.len; i++)
-        hash = (hash ^ (unsigned char)key.data[i]) * 0x100000001b3;
+        hash = map_hash_more(hash, key.data[i]);
     return hash;
 }
 

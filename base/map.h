@@ -23,6 +23,12 @@ struct map {
 /* FNV-1a. Its values are stable, and guests' DNS answers depend on that. */
 uint64_t map_hash(struct slice key);
 
+/* The hash of a key that is one byte longer. */
+static inline uint64_t map_hash_more(uint64_t hash, char byte)
+{
+    return (hash ^ (unsigned char)byte) * 0x100000001b3;
+}
+
 /* NULL if the key is absent. */
 void *map_get(const struct map *map, struct slice key);
 

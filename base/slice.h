@@ -127,5 +127,20 @@ struct slice slice_trim(struct slice s);
 /* Reads decimal digits and nothing else, up to `max`. */
 MUST_CHECK bool slice_to_number(struct slice s, uint64_t max, uint64_t *out);
 
+struct digits {
+    char room[20];
+};
+
+/* `value` in base 10 or 16. The result borrows `digits`. */
+static inline struct slice slice_of_number(struct digits *digits, uint64_t value, unsigned base)
+{
+    size_t first = sizeof digits->room;
+    do {
+        digits->room[--first] = "0123456789abcdef"[value % base];
+        value /= base;
+    } while (value);
+    return slice_make(digits->room + first, sizeof digits->room - first);
+}
+
 /* Copies `s` and a NUL. Fails if that does not fit, or if `s` holds a NUL. */
 MUST_CHECK bool slice_to_string(struct slice s, char *out, size_t size);

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median, quantiles
 
-from bench.fleet import Fleet, Member
+from bench.crowd import Crowd, Member
 from bench.loads import KIB
 from lab.network import POOL_ADDRESS
 
@@ -40,10 +40,10 @@ def _creation(members: list[Member]) -> Figures:
     }
 
 
-def _keep_alive_batch(fleet: Fleet) -> Counter[str]:
-    report = fleet.site.guest.run(
+def _keep_alive_batch(crowd: Crowd) -> Counter[str]:
+    report = crowd.site.guest.run(
         *("h2load", "--h1", "-n", str(_BATCH), "-c", "8", "--rps", "250"),
-        *("--connect-to", POOL_ADDRESS, fleet.url),
+        *("--connect-to", POOL_ADDRESS, crowd.url),
     ).stdout
     succeeded = re.search(r"status codes: (\d+) 2xx", report)
     assert succeeded, report
@@ -51,20 +51,20 @@ def _keep_alive_batch(fleet: Fleet) -> Counter[str]:
 
 
 @contextmanager
-def _load(fleet: Fleet, bystanders: list[Member], tally: Counter[str]) -> Iterator[None]:
+def _load(crowd: Crowd, bystanders: list[Member], tally: Counter[str]) -> Iterator[None]:
     """Keep-alive requests from one sandbox, and a new connection from each of the rest in turn."""
     done = threading.Event()
 
     def keep_alive() -> Counter[str]:
         counts: Counter[str] = Counter()
         while not done.is_set():
-            counts.update(_keep_alive_batch(fleet))
+            counts.update(_keep_alive_batch(crowd))
         return counts
 
     def take_turns() -> Counter[str]:
         counts: Counter[str] = Counter()
         for member in itertools.takewhile(lambda _: not done.is_set(), itertools.cycle(bystanders)):
-            counts.update(made=1, failed=not fleet.is_served(member))
+            counts.update(made=1, failed=not crowd.is_served(member))
         return counts
 
     with ThreadPoolExecutor(2) as pool:
@@ -77,18 +77,18 @@ def _load(fleet: Fleet, bystanders: list[Member], tally: Counter[str]) -> Iterat
         tally.update(job.result())
 
 
-def _churn(fleet: Fleet, members: list[Member]) -> Figures:
+def _churn(crowd: Crowd, members: list[Member]) -> Figures:
     churned, bystanders = deque(members[:_CHURNED]), members[_CHURNED:]
     tally: Counter[str] = Counter()
 
     def replace(count: int) -> tuple[int, dict[str, int]]:
-        with _load(fleet, bystanders, tally):
+        with _load(crowd, bystanders, tally):
             for _ in range(count):
-                fleet.remove(churned.popleft())
-                churned.append(fleet.add())
-                assert fleet.is_served(churned[-1])
-        held = fleet.settled_census()
-        return fleet.memory(), held
+                crowd.remove(churned.popleft())
+                churned.append(crowd.add())
+                assert crowd.is_served(churned[-1])
+        held = crowd.settled_census()
+        return crowd.memory(), held
 
     memory_before, held_before = replace(WARM_UP)
     memory_after, held_after = replace(REPLACEMENTS)
@@ -100,16 +100,16 @@ def _churn(fleet: Fleet, members: list[Member]) -> Figures:
     }
 
 
-def _measure(fleet: Fleet) -> Figures:
-    empty = fleet.memory()
-    members = [fleet.add() for _ in range(SANDBOXES)]
-    unused = fleet.memory()
-    assert all(map(fleet.is_served, members * _USES))
+def _measure(crowd: Crowd) -> Figures:
+    empty = crowd.memory()
+    members = [crowd.add() for _ in range(SANDBOXES)]
+    unused = crowd.memory()
+    assert all(map(crowd.is_served, members * _USES))
     return {
         **_creation(members),
         "memory each, never used, KiB": (unused - empty) / SANDBOXES / KIB,
-        "memory each, idle after use, KiB": (fleet.memory() - empty) / SANDBOXES / KIB,
-        **_churn(fleet, members),
+        "memory each, idle after use, KiB": (crowd.memory() - empty) / SANDBOXES / KIB,
+        **_churn(crowd, members),
     }
 
 
@@ -120,7 +120,7 @@ def run_rounds(folder: Path, rounds: int) -> dict[str, list[float]]:
     results = []
     for number in range(1, rounds + 1):
         with ExitStack() as stack:
-            results.append(_measure(Fleet(stack, folder / f"fleet{number}")))
+            results.append(_measure(Crowd(stack, folder / f"crowd{number}")))
         latest = ", ".join(f"{value:.2f}" for value in results[-1].values())
         print(f"  round {number}: {latest}", file=sys.stderr)
     return {name: [result[name] for result in results] for name in results[0]}

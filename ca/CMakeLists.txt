@@ -1,6 +1,6 @@
 postern_module(ca
   SOURCES authority.c bundle.c install.c keystore.c layout.c leaf.c rootfs.c rootfs_folder.c
-          rootfs_image.c store.c trust.c
+          rootfs_image.c seal.c store.c trust.c
   USES base
   HIDES wolfssl PkgConfig::ext2fs PkgConfig::com_err)
 

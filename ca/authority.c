@@ -15,7 +15,6 @@
 #define BACKDATING    (365 * DAY)
 #define CA_LIFETIME   (3650 * DAY)
 #define LEAF_LIFETIME (30 * DAY)
-#define LEAF_RENEWAL  (7 * DAY)
 
 enum {
     SERIAL_SIZE = 16,
@@ -263,6 +262,11 @@ static void name_leaf(Cert *draft, struct slice host)
     memcpy(draft->altNames, names.data, buffer_len(&names));
     draft->altNamesSz = (int)buffer_len(&names);
     buffer_free(&names);
+}
+
+bool ca_has_leaf(struct ca *ca, struct slice host, time_t now)
+{
+    return leaf_cache_get(&ca->leaves, host, now) != NULL;
 }
 
 const struct leaf *ca_leaf(struct ca *ca, struct slice host, time_t now, struct error *error)

@@ -35,3 +35,6 @@ static inline void ca_shape_serial(uint8_t *serial)
 {
     serial[0] = (serial[0] & 0x3f) | 0x40;
 }
+
+/* Whether ca_leaf() would have nothing to mint. */
+bool ca_has_leaf(struct ca *ca, struct slice host, time_t now);

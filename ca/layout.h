@@ -3,10 +3,11 @@
 
 #include "ca/trust.h"
 
-#define LAYOUT_CA         "/etc/postern/ca.pem"
-#define LAYOUT_BUNDLE     "/etc/postern/bundle.pem" /* the guest's own roots, and the CA */
-#define LAYOUT_TRUSTSTORE "/etc/postern/truststore.jks"
-#define LAYOUT_ENV        "/etc/postern/env"
+#define LAYOUT_FOLDER     "/etc/postern"
+#define LAYOUT_CA         LAYOUT_FOLDER "/ca.pem"
+#define LAYOUT_BUNDLE     LAYOUT_FOLDER "/bundle.pem" /* the guest's own roots, and the CA */
+#define LAYOUT_TRUSTSTORE LAYOUT_FOLDER "/truststore.jks"
+#define LAYOUT_ENV        LAYOUT_FOLDER "/env"
 
 /* Where distributions keep their roots, up to a NULL. A guest with none is given the first. */
 extern const char *const layout_bundles[];

@@ -36,7 +36,7 @@ void leaf_cache_clear(struct leaf_cache *cache)
 const struct leaf *leaf_cache_get(struct leaf_cache *cache, struct slice name, time_t now)
 {
     struct entry *entry = map_get(&cache->by_name, name);
-    if (!entry || now >= entry->leaf.renew_at)
+    if (!entry || now >= entry->leaf.renew_at || now < entry->leaf.renew_at - LEAF_RENEWAL)
         return NULL;
     node_remove(&entry->by_use);
     list_append(&cache->by_use, &entry->by_use);

@@ -6,6 +6,8 @@
 #include "base/list.h"
 #include "base/map.h"
 
+#define LEAF_RENEWAL ((time_t)7 * 24 * 60 * 60) /* after it is minted, at the latest */
+
 /* A borrowed certificate and its private key, both DER. */
 struct leaf {
     struct slice certificate, key;
@@ -25,7 +27,8 @@ struct leaf_cache {
 void leaf_cache_init(struct leaf_cache *cache);
 void leaf_cache_clear(struct leaf_cache *cache);
 
-/* NULL if there is none, or if it is due for renewal. Valid until the next put or clear. */
+/* NULL if there is none, if it is due for renewal, or if the clock has been set back to before it
+ * was minted. Valid until the next put or clear. */
 const struct leaf *leaf_cache_get(struct leaf_cache *cache, struct slice name, time_t now);
 
 /* Copies `leaf`, and returns the copy. */

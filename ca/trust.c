@@ -6,7 +6,8 @@
 /* No one variable serves every runtime. Those that replace the store name the merged bundle. */
 static const struct runtime_variable {
     const char *name, *value;
-    bool is_option_list; /* a policy's value joins ours, as it is unlikely to be about trust */
+    const char
+        *option; /* precedes the value; a policy's options, being about other things, join it */
 } runtime_variables[] = {
     {"SSL_CERT_FILE", LAYOUT_BUNDLE}, /* OpenSSL, Go, Ruby, httpx, uv */
     {"CURL_CA_BUNDLE", LAYOUT_BUNDLE},
@@ -26,7 +27,7 @@ static const struct runtime_variable {
     {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", LAYOUT_BUNDLE},
     {"NODE_EXTRA_CA_CERTS", LAYOUT_CA}, /* Node, npm, Bun */
     {"DENO_CERT", LAYOUT_CA},
-    {"JAVA_TOOL_OPTIONS", "-Djavax.net.ssl.trustStore=" LAYOUT_TRUSTSTORE, true},
+    {"JAVA_TOOL_OPTIONS", LAYOUT_TRUSTSTORE, "-Djavax.net.ssl.trustStore="},
 };
 
 bool trust_variable_fits(const struct trust_variable *variable)
@@ -53,7 +54,7 @@ static void write_quoted(struct slice text, struct buffer *out)
     buffer_add_char(out, quote);
 }
 
-static void write_assignment(struct slice name, struct slice value, struct buffer *out)
+static void write_assignment(void *out, struct slice name, struct slice value)
 {
     buffer_add(out, name);
     buffer_add_char(out, '=');
@@ -78,29 +79,50 @@ static bool is_overridden(const struct trust *trust, struct slice name)
            policy_sets(trust, S("GIT_CONFIG_VALUE_0"));
 }
 
-static void write_policy_variable(const struct trust_variable *variable, struct buffer *out)
+static void write_value(const struct runtime_variable *ours, const char *folder, struct buffer *out)
+{
+    struct slice value = slice_of(ours->value);
+    buffer_add(out, slice_of(ours->option));
+    if (slice_strip_prefix(&value, S(LAYOUT_FOLDER)))
+        buffer_add(out, slice_of(folder));
+    buffer_add(out, value);
+}
+
+static void write_joined_options(struct slice name, const char *folder, struct buffer *out)
+{
+    for (size_t i = 0; i < COUNT_OF(runtime_variables); i++) {
+        if (runtime_variables[i].option && slice_equal(slice_of(runtime_variables[i].name), name)) {
+            write_value(&runtime_variables[i], folder, out);
+            buffer_add_char(out, ' ');
+        }
+    }
+}
+
+void trust_each_variable(const struct trust *trust, const char *folder, trust_callback *callback,
+                         void *context)
 {
     struct buffer value = {0};
     for (size_t i = 0; i < COUNT_OF(runtime_variables); i++) {
-        const struct runtime_variable *ours = &runtime_variables[i];
-        if (ours->is_option_list && slice_equal(slice_of(ours->name), variable->name))
-            buffer_printf(&value, "%s ", ours->value);
+        struct slice name = slice_of(runtime_variables[i].name);
+        buffer_clear(&value);
+        write_value(&runtime_variables[i], folder, &value);
+        if (!is_overridden(trust, name))
+            callback(context, name, buffer_view(&value));
     }
-    buffer_add(&value, variable->value);
-    write_assignment(variable->name, buffer_view(&value), out);
+    for (size_t i = 0; i < trust->variable_count; i++) {
+        const struct trust_variable *variable = &trust->variables[i];
+        buffer_clear(&value);
+        write_joined_options(variable->name, folder, &value);
+        buffer_add(&value, variable->value);
+        if (trust_variable_fits(variable))
+            callback(context, variable->name, buffer_view(&value));
+    }
     buffer_free(&value);
 }
 
 void trust_write_env(const struct trust *trust, struct buffer *out)
 {
-    for (size_t i = 0; i < COUNT_OF(runtime_variables); i++) {
-        struct slice name = slice_of(runtime_variables[i].name);
-        if (!is_overridden(trust, name))
-            write_assignment(name, slice_of(runtime_variables[i].value), out);
-    }
-    for (size_t i = 0; i < trust->variable_count; i++)
-        if (trust_variable_fits(&trust->variables[i]))
-            write_policy_variable(&trust->variables[i], out);
+    trust_each_variable(trust, LAYOUT_FOLDER, write_assignment, out);
 }
 
 static void write_file_command(const struct trust *trust, const struct layout_file *file,

@@ -17,8 +17,14 @@ struct trust {
 /* Whether one line of the env file can hold it: a shell's name, and no control character. */
 bool trust_variable_fits(const struct trust_variable *variable);
 
-/* The env file: the variables that point runtimes at the CA, then those of the policy's that fit.
- * Each name appears once, and the policy's value wins. sh and systemd's EnvironmentFile= read the
+typedef void trust_callback(void *context, struct slice name, struct slice value);
+
+/* Gives the variables that point runtimes at the CA's files in `folder`, then those of the policy's
+ * that fit. Each name appears once, and the policy's value wins. */
+void trust_each_variable(const struct trust *trust, const char *folder, trust_callback *callback,
+                         void *context);
+
+/* The env file, which has those for the usual folder. sh and systemd's EnvironmentFile= read the
  * same text from it, and a value is quoted only if it must be, for the sake of simpler readers. */
 void trust_write_env(const struct trust *trust, struct buffer *out);
 

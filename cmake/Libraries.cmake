@@ -1,8 +1,8 @@
 # The libraries: wolfSSL, nghttp2 and llhttp from pinned source, the rest from the system.
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-foreach(library com_err ext2fs jansson ldns libcap libconfig libmnl libnftables libpsl libseccomp
-                libuv yaml-0.1 zlib)
+foreach(library com_err ext2fs jansson ldns libcap libconfig libmnl libnftables libprotobuf-c
+                libpsl libseccomp libuv yaml-0.1 zlib)
   pkg_check_modules(${library} REQUIRED QUIET IMPORTED_TARGET ${library})
 endforeach()
 

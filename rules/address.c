@@ -109,9 +109,20 @@ bool address_parse(struct address *out, struct slice text)
 
 struct address_text address_text(const struct address *address)
 {
-    struct address_text out;
-    inet_ntop(address_is_v4(address) ? AF_INET : AF_INET6, address_bytes(address).data, out.text,
-              sizeof out.text);
+    struct address_text out = {0};
+    if (!address_is_v4(address)) {
+        inet_ntop(AF_INET6, address->bytes, out.text, sizeof out.text);
+        return out;
+    }
+    /* Each request's record has one, and inet_ntop() would go through printf. */
+    for (size_t i = V4_OFFSET, len = 0; i < sizeof address->bytes; i++) {
+        struct digits digits;
+        struct slice number = slice_of_number(&digits, address->bytes[i], 10);
+        if (len)
+            out.text[len++] = '.';
+        memcpy(out.text + len, number.data, number.len);
+        len += number.len;
+    }
     return out;
 }
 
@@ -159,15 +170,31 @@ struct address_text network_text(const struct network *network)
     return out;
 }
 
+/* The bits in which one half of each differs, the first of them highest. */
+static uint64_t difference(const struct address *a, const struct address *b, size_t half)
+{
+    uint64_t left = 0;
+    uint64_t right = 0;
+    memcpy(&left, a->bytes + half * sizeof left, sizeof left);
+    memcpy(&right, b->bytes + half * sizeof right, sizeof right);
+    return be64toh(left ^ right);
+}
+
 bool network_contains(const struct network *network, const struct address *address)
 {
-    bool is_v4 = address_is_v4(address);
-    if (is_v4 != address_is_v4(&network->first))
-        return false;
-    for (unsigned i = is_v4 ? V4_OFFSET : 0; i < 16; i++)
-        if ((address->bytes[i] ^ network->first.bytes[i]) & mask_of_byte(network->bits, i))
-            return false;
-    return true;
+    uint64_t high = difference(address, &network->first, 0);
+    uint64_t low = difference(address, &network->first, 1);
+    int shared = high ? __builtin_clzll(high) : low ? 64 + __builtin_clzll(low) : 128;
+    return shared >= network->bits && address_is_v4(address) == address_is_v4(&network->first);
+}
+
+bool networks_include(struct networks networks, const struct network *inner)
+{
+    for (size_t i = 0; i < networks.count; i++)
+        if (networks.items[i].bits <= inner->bits &&
+            network_contains(&networks.items[i], &inner->first))
+            return true;
+    return false;
 }
 
 bool networks_contain(struct networks networks, const struct address *address)

@@ -55,6 +55,9 @@ struct address_text network_text(const struct network *network);
 bool network_contains(const struct network *network, const struct address *address);
 bool networks_contain(struct networks networks, const struct address *address);
 
+/* Whether one of them has all of `inner`. */
+bool networks_include(struct networks networks, const struct network *inner);
+
 /* From the most open to the most guarded. */
 enum address_class {
     ADDRESS_PUBLIC,    /* global unicast */

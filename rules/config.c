@@ -164,7 +164,8 @@ static void check_binding_secret(struct reader *reader, const struct config *con
 void config_check_names(struct reader *reader, const struct config *config,
                         const struct policy *policy)
 {
-    for (size_t i = 0; i < policy->binding_count && !reader->failed; i++) {
+    size_t binding_count = config->role == CONFIG_OF_PROPOSAL ? 0 : policy->binding_count;
+    for (size_t i = 0; i < binding_count && !reader->failed; i++) {
         const struct binding *binding = &policy->bindings[i];
         check_binding_secret(reader, config, binding);
         if (binding->certificate.len)
@@ -199,19 +200,22 @@ static void read_policies(struct reader *reader, setting group, struct config *c
     }
 }
 
-static void read_root(struct reader *reader, setting root, struct config *config)
+void config_check_root(struct reader *reader, setting root, const char *keys)
 {
     /* A newer file would otherwise be blamed for its newer keys. */
     setting version = setting_member(root, "version");
     if (setting_number(reader, version, 0, INT32_MAX, 1) != 1)
         reader_fail(reader, version, "this Postern reads only \"version = 1;\"");
-    setting_check_group(
-        reader, root,
-        "version bridge state_dir control audit dns dhcp workers relay_user upstream "
-        "vault secrets policies sandboxes");
+    setting_check_group(reader, root, keys);
     if (!version)
         reader_fail(reader, root, "\"version\" is missing; start the file with: version = 1;");
+}
 
+static void read_root(struct reader *reader, setting root, struct config *config)
+{
+    config_check_root(reader, root,
+                      "version bridge state_dir control audit dns dhcp workers relay_user upstream "
+                      "caps vault secrets policies sandboxes fleet");
     config->state_dir =
         config_read_path(reader, config, setting_member(root, "state_dir"), "/var/lib/postern");
     config->workers = setting_number(reader, setting_member(root, "workers"), 1, WORKERS_MAX, 0);
@@ -222,6 +226,8 @@ static void read_root(struct reader *reader, setting root, struct config *config
     read_audit(reader, setting_member(root, "audit"), config);
     read_dns(reader, setting_member(root, "dns"), config);
     config_read_dhcp(reader, setting_member(root, "dhcp"), &config->dhcp);
+    config_read_caps(reader, setting_member(root, "caps"), &config->caps);
+    config_read_fleet(reader, setting_member(root, "fleet"), config);
     config_read_vault(reader, setting_member(root, "vault"), config);
     config_read_secrets(reader, setting_member(root, "secrets"), config);
     read_upstream(reader, setting_member(root, "upstream"), config);
@@ -292,5 +298,5 @@ bool config_offers_port(const struct config *config, const char *name)
     for (size_t i = 0; i < config->bridge.ports.count; i++)
         if (fnmatch(config->bridge.ports.items[i].data, name, 0) == 0)
             return true;
-    return false;
+    return config->role == CONFIG_OF_PROPOSAL;
 }

@@ -11,6 +11,7 @@ enum {
     SANDBOX_ID_MAX = 64,
     WORKERS_MAX = 64,
     RESOLVERS_MAX = 8,
+    ETCD_MEMBERS_MAX = 16,
     LINK_NAME_MAX = 15
 };
 
@@ -45,8 +46,9 @@ struct label {
 
 struct sandbox_spec {
     const char *id;
-    const char *port; /* NULL when parked */
-    uint16_t vlan;    /* 0 for none */
+    const char *gateway; /* only in a proposal */
+    const char *port;    /* NULL when parked */
+    uint16_t vlan;       /* 0 for none */
     bool shares_port;
     struct mac mac;
     bool has_address; /* only a parked sandbox may lack one */
@@ -71,7 +73,42 @@ struct dhcp_settings {
     uint32_t lease_s;
 };
 
+/* For each sandbox, but for the last. A rate allows a burst of so many seconds' worth. */
+enum {
+    CAPS_BURST_S = 4
+};
+
+struct caps {
+    unsigned connections, handshakes_per_second, certificates_per_second, dns_per_second;
+    uint64_t audit_per_second, memory;
+    uint64_t total_memory; /* 0 for half of what the machine allows */
+};
+
+struct fleet_settings {
+    struct service_url *members; /* of etcd */
+    size_t member_count;         /* 0 for a gateway that stands alone */
+    const char *ca, *certificate, *key;
+    struct words sealing_keys;
+    const char *name;   /* NULL for the host's */
+    const char *prefix; /* ends in a slash */
+    uint64_t grace_ms;
+    struct networks networks;
+};
+
+/* Whether both follow the same keys, at the same members. */
+bool fleet_has_same_source(const struct fleet_settings *a, const struct fleet_settings *b);
+
+#define GATEWAY_NAME_RULE                                                                          \
+    "a gateway's name is 1 to 64 letters, digits and ._- and starts with a letter or digit"
+
+enum config_role {
+    CONFIG_OF_FILE,
+    CONFIG_OF_FLEET,   /* a gateway's, with the fleet's policies in place of its own */
+    CONFIG_OF_PROPOSAL /* the fleet's policies alone; secrets and ports are for gateways to check */
+};
+
 struct config {
+    enum config_role role;
     const char *path;
     const char *state_dir, *control_socket, *audit_file;
     const char *relay_user;
@@ -93,6 +130,8 @@ struct config {
 
     struct network pool;
     struct dhcp_settings dhcp;
+    struct caps caps;
+    struct fleet_settings fleet;
 
     struct {
         struct endpoint resolvers[RESOLVERS_MAX];

@@ -4,6 +4,9 @@
 #include "rules/config.h"
 #include "rules/setting.h"
 
+/* Checks the version, and that the other keys are among `keys`. */
+void config_check_root(struct reader *reader, setting root, const char *keys);
+
 const char *config_read_link_name(struct reader *reader, setting s, const char *fallback);
 
 const char *config_read_path(struct reader *reader, struct config *config, setting s,
@@ -54,6 +57,8 @@ void config_read_control(struct reader *reader, setting group, struct config *co
 /* One IPv4 address that a host on a wire could have. */
 struct address config_read_unicast(struct reader *reader, setting s);
 
+void config_read_fleet(struct reader *reader, setting group, struct config *config);
+void config_read_caps(struct reader *reader, setting group, struct caps *caps);
 void config_read_dhcp(struct reader *reader, setting s, struct dhcp_settings *dhcp);
 struct openings config_read_inbound(struct reader *reader, setting list,
                                     const struct config *config);

@@ -71,6 +71,9 @@ static void read_address(struct reader *reader, setting s, const struct config *
     for (size_t i = 0; i < config->upstream.resolver_count; i++)
         if (!memcmp(address, &config->upstream.resolvers[i].address, sizeof *address))
             reader_fail(reader, s, "the address %s is an upstream resolver's", shown.text);
+    for (size_t i = 0; i < config->fleet.member_count; i++)
+        if (!strcmp(shown.text, config->fleet.members[i].to.host.data))
+            reader_fail(reader, s, "the address %s is an etcd member's", shown.text);
 
     const struct dhcp_settings *dhcp = &config->dhcp;
     bool is_given_out = dhcp->has_router && !memcmp(address, &dhcp->router, sizeof *address);

@@ -48,10 +48,54 @@ static void check_host(struct reader *reader, const struct config *config,
 {
     if (name.len && !lists_host(config_find_secret(config, name), &binding->host))
         reader_fail_at(reader, binding->line,
-                       "an inline policy can bind the secret %s only to the \"hosts\" that "
+                       "%s policy can bind the secret %s only to the \"hosts\" that "
                        "the file lists for it, and %s%s:%u is not one",
-                       name.data, binding->host.wildcard ? "all under " : "",
-                       binding->host.name.data, binding->host.port);
+                       config->role == CONFIG_OF_FLEET ? "a fleet's" : "an inline", name.data,
+                       binding->host.wildcard ? "all under " : "", binding->host.name.data,
+                       binding->host.port);
+}
+
+static void check_networks(struct reader *reader, const struct config *config,
+                           const struct rule *rule)
+{
+    for (size_t i = 0; i < rule->networks.count; i++) {
+        const struct network *network = &rule->networks.items[i];
+        if (config->role == CONFIG_OF_FILE)
+            reader_fail_at(reader, rule->line,
+                           "an inline policy cannot set \"networks\"; name a policy of the file");
+        else if (!networks_include(config->fleet.networks, network))
+            reader_fail_at(reader, rule->line, "%s is not within this gateway's fleet.networks",
+                           network_text(network).text);
+    }
+}
+
+/* What the file lets a policy do that is not written in it. */
+static void check_bounds(struct reader *reader, const struct config *config,
+                         const struct policy *policy)
+{
+    config_check_names(reader, config, policy);
+    if (config->role == CONFIG_OF_PROPOSAL)
+        return;
+    for (size_t i = 0; i < policy->rule_count; i++)
+        check_networks(reader, config, &policy->rules[i]);
+
+    for (size_t i = 0; i < policy->binding_count && !reader->failed; i++) {
+        const struct binding *binding = &policy->bindings[i];
+        check_host(reader, config, binding, binding->secret);
+        check_host(reader, config, binding, binding->certificate);
+    }
+}
+
+bool definition_check_bounds(const struct config *config, const struct policy *policy,
+                             unsigned *line, struct error *error)
+{
+    struct arena scratch = {0};
+    struct fields_by_line no_fields = {0};
+    struct reader reader = {.arena = &scratch, .error = error, .json = &no_fields};
+    check_bounds(&reader, config, policy);
+    arena_free(&scratch);
+    *line = reader.line;
+    return !reader.failed;
 }
 
 /* Workers compile the canonical text, and one that cannot is a dead relay. JSON can say things that
@@ -68,18 +112,7 @@ static void check_round_trip(struct reader *reader, setting s, const struct poli
 static void check_inline(struct reader *reader, const struct config *config,
                          const struct policy *policy)
 {
-    config_check_names(reader, config, policy);
-    for (size_t i = 0; i < policy->rule_count; i++)
-        if (policy->rules[i].networks.count)
-            reader_fail_at(reader, policy->rules[i].line,
-                           "an inline policy cannot set \"networks\"; name a policy of the file");
-
-    for (size_t i = 0; i < policy->binding_count && !reader->failed; i++) {
-        const struct binding *binding = &policy->bindings[i];
-        check_host(reader, config, binding, binding->secret);
-        check_host(reader, config, binding, binding->certificate);
-    }
-
+    check_bounds(reader, config, policy);
     unsigned line = 0;
     struct error error;
     if (!reader->failed && !diff_check_narrowing((struct stance){config, policy}, &line, &error))
@@ -128,16 +161,18 @@ bool definition_read(struct standing *standing, const struct config *config,
     struct reading reading;
     struct reader *reader = &reading.reader;
     setting root = reading_begin(&reading, standing->definition, &standing->arena);
-    setting_check_group(reader, root, SANDBOX_KEYS " ttl");
+    setting_check_group(reader, root,
+                        config->role == CONFIG_OF_FILE ? SANDBOX_KEYS " ttl" : SANDBOX_KEYS);
 
     setting id = setting_member(root, "id");
     if (id && !slice_equal(setting_word(reader, id), slice_of(spec->id)))
         reader_fail(reader, id, "it differs from the id in the path");
     config_read_sandbox(reader, root, config, spec);
     if (spec->port && !config_offers_port(config, spec->port))
-        reader_fail(reader, setting_member(root, "port"),
-                    "%s matches nothing in bridge.ports, which is what the API may attach",
-                    spec->port);
+        reader_fail(
+            reader, setting_member(root, "port"),
+            "%s matches nothing in bridge.ports, which is what the API or a fleet may attach",
+            spec->port);
     standing->ttl_ms = setting_duration(reader, setting_member(root, "ttl"), 0);
     spec->policy = read_policy(reader, setting_require(reader, root, "policy"), config);
     return reading_end(&reading, objection) && check_ceiling(config, spec->policy, objection);

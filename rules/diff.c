@@ -85,7 +85,8 @@ void diff_policies(struct diff *diff, const char *subject, struct stance old, st
 static void list_openings(struct diff *diff, const char *subject, struct openings from,
                           struct openings to, bool is_reversed)
 {
-    for (const struct opening *opening = to.items; opening < to.items + to.count; opening++) {
+    for (size_t i = 0; i < to.count; i++) {
+        const struct opening *opening = &to.items[i];
         if (openings_cover(from, opening))
             continue;
         char summary[128];

@@ -5,6 +5,7 @@
 
 #include "rules/diff_parts.h"
 #include "rules/seating.h"
+#include "rules/standing.h"
 
 /* As with policies, gains are looked for, and then again in reverse to find the losses. */
 struct review {
@@ -45,7 +46,9 @@ static void review_policies(struct review *review)
         const char *subject = subject_of(review, "policy", new.policy->name.data);
         if (!old.policy)
             note(review, subject, "policy",
-                 review->is_reversed ? "is removed" : "is new, and the API can grant it");
+                 review->is_reversed                       ? "is removed"
+                 : review->new->role == CONFIG_OF_PROPOSAL ? "is new"
+                                                           : "is new, and the API can grant it");
         else if (!review->is_reversed)
             diff_policies(review->diff, subject, old, new);
     }
@@ -56,6 +59,13 @@ struct move {
     const char *subject; /* the first of them, under which the changes are listed */
     bool is_wider, is_narrower;
 };
+
+/* A change within a named policy is reviewed as that policy's. */
+static bool is_move(const struct policy *old, const struct policy *new)
+{
+    return slice_equal(new->name, S(INLINE_POLICY)) ? !slice_equal(old->key, new->key)
+                                                    : !slice_equal(old->name, new->name);
+}
 
 static void review_move(struct review *review, struct map *moves, const char *subject,
                         const struct policy *old, const struct policy *new)
@@ -91,7 +101,7 @@ static void review_sandboxes(struct review *review)
             note(review, subject, "sandbox", "is removed");
         else if (!old)
             note(review, subject, "sandbox", "is new, with the policy %s", new->policy->name.data);
-        else if (!review->is_reversed && !slice_equal(old->policy->name, new->policy->name))
+        else if (!review->is_reversed && is_move(old->policy, new->policy))
             review_move(review, &moves, subject, old->policy, new->policy);
         if (!review->is_reversed)
             diff_inbound(review->diff, subject, old ? old->inbound : (struct openings){0},
@@ -101,27 +111,46 @@ static void review_sandboxes(struct review *review)
     map_free(&moves, NULL);
 }
 
+static struct seating *seating_of(struct review *review, struct map *seatings, const char *gateway)
+{
+    struct seating *seating = map_get(seatings, slice_of(gateway ? gateway : "-"));
+    if (!seating)
+        map_put(seatings, slice_of(gateway ? gateway : "-"),
+                seating = ARENA_NEW(&review->arena, struct seating, 1));
+    return seating;
+}
+
+static void release_seating(void *seating)
+{
+    seating_free(seating);
+}
+
 /* A guest stays at its port, whichever sandbox is given that. */
 static void review_handovers(struct review *review)
 {
-    struct seating seating = {0};
-    for (size_t i = 0; i < review->old->sandbox_count; i++)
-        seating_add(&seating, &review->old->sandboxes[i]);
+    struct map seatings = {0}; /* by gateway */
+    for (size_t i = 0; i < review->old->sandbox_count; i++) {
+        struct sandbox_spec *old = &review->old->sandboxes[i];
+        seating_add(seating_of(review, &seatings, old->gateway), old);
+    }
 
     struct map moves = {0};
     for (size_t i = 0; i < review->new->sandbox_count && !review->is_reversed; i++) {
         const struct sandbox_spec *new = &review->new->sandboxes[i];
+        const struct seating *seating = seating_of(review, &seatings, new->gateway);
         struct arena arena = {0};
-        for (const struct sandbox_spec **old = seating_displaced_by(&seating, new, &arena); *old;
+        for (const struct sandbox_spec **old = seating_displaced_by(seating, new, &arena); *old;
              old++) {
-            const char *subject = arena_printf(&review->arena, "%s", sandbox_place(new).text);
+            const char *subject =
+                arena_printf(&review->arena, "%s%s%s", sandbox_place(new).text,
+                             new->gateway ? " of " : "", new->gateway ? new->gateway : "");
             diff_inbound(review->diff, subject, (*old)->inbound, new->inbound);
-            if (!slice_equal((*old)->policy->name, new->policy->name))
+            if (is_move((*old)->policy, new->policy))
                 review_move(review, &moves, subject, (*old)->policy, new->policy);
         }
         arena_free(&arena);
     }
-    seating_free(&seating);
+    map_free(&seatings, release_seating);
     map_free(&moves, NULL);
 }
 
@@ -144,13 +173,23 @@ static bool has_host(const struct host_pattern *hosts, size_t count,
     return false;
 }
 
-/* A new secret goes nowhere until a policy binds it, or it lists hosts. */
+static bool runs_command(const struct secret_spec *spec)
+{
+    for (size_t i = 0; i < PART_COUNT; i++)
+        if (spec->parts[i].kind == SOURCE_COMMAND)
+            return true;
+    return false;
+}
+
+/* A new secret goes nowhere until a policy binds it, or it lists hosts. But it is read at once. */
 static void review_secret(struct review *review, const struct secret_spec *new)
 {
     const struct secret_spec *old = config_find_secret(review->old, slice_of(new->name));
     const char *subject = subject_of(review, "secret", new->name);
     if (old && !review->is_reversed && !slice_equal(old->identity, new->identity))
         note(review, subject, "credential", "comes from another source, so it is a new credential");
+    if (!old && runs_command(new))
+        note(review, subject, "credential", "%sruns a command on the gateway", review->gained);
     if (old && !grant_includes(&old->grant, &new->grant))
         note(review, subject, "credential", "%smints tokens for%s", review->gained,
              new->grant.text.len ? new->grant.text.data : " whatever a binding asks");
@@ -159,6 +198,17 @@ static void review_secret(struct review *review, const struct secret_spec *new)
         if (!old || !has_host(old->hosts, old->host_count, &new->hosts[i]))
             note(review, subject, "credential", "%slets an inline policy bind it to %s",
                  review->gained, host_text(review, &new->hosts[i]));
+}
+
+/* The login is sent for any secret that is kept there, whether or not a policy binds that. */
+static void review_vault(struct review *review)
+{
+    const struct secret_spec *old = review->old->vault.login;
+    const struct secret_spec *new = review->new->vault.login;
+    if (new && !old)
+        note(review, "vault", "credential", "%ssends a login to a server", review->gained);
+    else if (new && !review->is_reversed && !slice_equal(old->identity, new->identity))
+        note(review, "vault", "credential", "has another server, namespace or login");
 }
 
 static void review_networks(struct review *review)
@@ -321,6 +371,24 @@ static void review_callers(struct review *review)
     }
 }
 
+static void review_fleet(struct review *review)
+{
+    const struct fleet_settings *old = &review->old->fleet;
+    const struct fleet_settings *new = &review->new->fleet;
+    if (!new->member_count)
+        return;
+    if (!fleet_has_same_source(old, new) || !are_texts_equal(old->ca, new->ca))
+        note(review, "fleet", "fleet", "%stakes sandboxes from %s under %s", review->gained,
+             new->members[0].authority.data, new->prefix);
+    if (old->member_count && new->grace_ms > old->grace_ms)
+        note(review, "fleet.grace", "fleet", "%sstays open for %llu s without etcd", review->gained,
+             (unsigned long long)new->grace_ms / 1000);
+    for (size_t i = 0; i < new->networks.count; i++)
+        if (!networks_include(old->networks, &new->networks.items[i]))
+            note(review, "fleet.networks", "network", "%slets the fleet's rules reach %s",
+                 review->gained, network_text(&new->networks.items[i]).text);
+}
+
 static void review_all(struct review review)
 {
     review_policies(&review);
@@ -328,10 +396,12 @@ static void review_all(struct review review)
     review_handovers(&review);
     for (size_t i = 0; i < review.new->secret_count; i++)
         review_secret(&review, &review.new->secrets[i]);
+    review_vault(&review);
     review_upstream(&review);
     review_ports(&review);
     review_ceiling(&review);
     review_callers(&review);
+    review_fleet(&review);
     arena_free(&review.arena);
 }
 

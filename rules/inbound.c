@@ -4,11 +4,13 @@
 
 bool openings_cover(struct openings openings, const struct opening *wanted)
 {
-    for (const struct opening *own = openings.items; own < openings.items + openings.count; own++)
+    for (size_t i = 0; i < openings.count; i++) {
+        const struct opening *own = &openings.items[i];
         if (own->port == wanted->port && own->is_from_host == wanted->is_from_host &&
             (own->is_from_host || (own->from.bits <= wanted->from.bits &&
                                    network_contains(&own->from, &wanted->from.first))))
             return true;
+    }
     return false;
 }
 
@@ -43,7 +45,7 @@ static struct opening read_source(struct reader *reader, setting s, const struct
         reader_fail(reader, s,
                     "\"from\" is \"host\", or an IPv4 address or range such as "
                     "\"198.51.100.0/24\", with no bit set past the prefix");
-    if (!config->bridge.uplink)
+    if (!config->bridge.uplink && config->role != CONFIG_OF_PROPOSAL)
         reader_fail(reader, s, "a range needs bridge.uplink, the interface that it comes in by");
     return opening;
 }

@@ -1,16 +1,72 @@
 #include "rules/judge.h"
 
-/* A walk over the rules whose host pattern matches a name, most specific name first. */
-struct walk {
+#include "rules/shortlist.h"
+
+/* A request, with what it could mean to an origin. That is worked out only if a rule asks. */
+struct question {
     const struct policy *policy;
-    struct slice suffix;
-    unsigned labels_dropped;
-    const struct rule *next;
+    const struct request *request;
+    bool hides_method; /* a `_method` query key could make it any method */
+    bool has_readings;
+    struct path_readings readings;
+    struct arena arena;
 };
 
-static struct walk walk_rules(const struct policy *policy, struct slice host)
+static void question_init(struct question *q, const struct policy *policy,
+                          const struct request *request)
 {
-    return (struct walk){policy, host, 0, map_get(&policy->rules_by_name, host)};
+    q->policy = policy;
+    q->request = request;
+    q->hides_method = q->has_readings = false;
+    q->arena = (struct arena){0};
+    for (struct slice query = request->query; query.len && !q->hides_method;)
+        q->hides_method = query_key_is(query_next(&query), S("_method"));
+}
+
+static const struct path_readings *readings_of(struct question *q)
+{
+    if (!q->has_readings)
+        path_read(&q->readings, q->request->path, &q->arena);
+    q->has_readings = true;
+    return &q->readings;
+}
+
+/* A walk over the rules whose host pattern matches a name, most specific name first. It passes over
+ * those that cannot change the outcome; see shortlist.h. */
+struct walk {
+    const struct policy *policy;
+    struct question *question; /* NULL if no path is in question */
+    struct slice suffix;
+    unsigned labels_dropped;
+    const struct rule *standing;
+    struct shortlist filed;
+};
+
+static void walk_enter_name(struct walk *walk)
+{
+    struct question *q = walk->question;
+    walk->standing = map_get(&walk->policy->rules_by_name, walk->suffix);
+    if (q && walk->standing && walk->standing->has_filed)
+        walk->filed = shortlist_for(walk->policy, walk->standing, readings_of(q), &q->arena);
+}
+
+static struct walk walk_rules(const struct policy *policy, struct slice host, struct question *q)
+{
+    struct walk walk = {policy, q, host};
+    walk_enter_name(&walk);
+    return walk;
+}
+
+/* The present name's next rule, in the order written. */
+static const struct rule *walk_take(struct walk *walk)
+{
+    const struct rule *standing = walk->standing;
+    if (walk->filed.count && (!standing || *walk->filed.rules < standing)) {
+        walk->filed.count--;
+        return *walk->filed.rules++;
+    }
+    walk->standing = standing ? standing->next_standing : NULL;
+    return standing;
 }
 
 static bool wildcard_spans(enum wildcard wildcard, unsigned labels)
@@ -21,15 +77,13 @@ static bool wildcard_spans(enum wildcard wildcard, unsigned labels)
 static const struct rule *walk_next(struct walk *walk)
 {
     while (walk->suffix.len) {
-        const struct rule *rule = walk->next;
-        if (rule) {
-            walk->next = rule->next;
-            if (wildcard_spans(rule->host.wildcard, walk->labels_dropped))
-                return rule;
-        } else {
+        const struct rule *rule = walk_take(walk);
+        if (!rule) {
             slice_split(&walk->suffix, '.');
             walk->labels_dropped++;
-            walk->next = map_get(&walk->policy->rules_by_name, walk->suffix);
+            walk_enter_name(walk);
+        } else if (wildcard_spans(rule->host.wildcard, walk->labels_dropped)) {
+            return rule;
         }
     }
     return NULL;
@@ -69,7 +123,7 @@ const struct rule *judge_bypassed_rule(const struct policy *policy,
                                        const struct destination *destination)
 {
     bool is_web_port = destination->port == 80 || destination->port == 443;
-    struct walk walk = walk_rules(policy, destination->host);
+    struct walk walk = walk_rules(policy, destination->host, NULL);
     for (const struct rule *rule; (rule = walk_next(&walk));) {
         bool is_about_http =
             rule->host.scheme ? rule->host.scheme != SCHEME_TCP : !is_unscoped(rule);
@@ -114,7 +168,7 @@ static struct verdict refuse_by(const struct rule *rule)
 
 static bool is_listed(const struct policy *policy, struct slice host)
 {
-    struct walk walk = walk_rules(policy, host);
+    struct walk walk = walk_rules(policy, host, NULL);
     for (const struct rule *rule; (rule = walk_next(&walk));)
         if (!rule->is_deny)
             return true;
@@ -146,7 +200,7 @@ static void note_narrowing(const struct policy *policy, const struct rule *rule,
 struct verdict judge_destination(const struct policy *policy, const struct destination *destination)
 {
     struct verdict verdict = refuse_host();
-    struct walk walk = walk_rules(policy, destination->host);
+    struct walk walk = walk_rules(policy, destination->host, NULL);
     for (const struct rule *rule; (rule = walk_next_for(&walk, destination));) {
         if (rule->is_deny && is_unscoped(rule))
             return refuse_by(rule);
@@ -169,7 +223,7 @@ struct verdict judge_name(const struct policy *policy, struct slice host)
         return judge_destination(policy, &internal);
 
     struct verdict verdict = refuse_host();
-    struct walk walk = walk_rules(policy, host);
+    struct walk walk = walk_rules(policy, host, NULL);
     for (const struct rule *rule; verdict.fault.reason && (rule = walk_next(&walk));) {
         struct destination to = {rule->host.scheme, host, rule->host.port};
         if (!rule->is_deny)
@@ -181,35 +235,6 @@ struct verdict judge_name(const struct policy *policy, struct slice host)
          policy->mode != MODE_ENFORCE && verdict.fault.reason && scheme <= SCHEME_HTTP; scheme++)
         verdict = judge_destination(policy, &(struct destination){scheme, host, 0});
     return verdict;
-}
-
-/* A request, with what it could mean to an origin. That is worked out only if a rule asks. */
-struct question {
-    const struct policy *policy;
-    const struct request *request;
-    bool hides_method; /* a `_method` query key could make it any method */
-    bool has_readings;
-    struct path_readings readings;
-    struct arena arena;
-};
-
-static void question_init(struct question *q, const struct policy *policy,
-                          const struct request *request)
-{
-    q->policy = policy;
-    q->request = request;
-    q->hides_method = q->has_readings = false;
-    q->arena = (struct arena){0};
-    for (struct slice query = request->query; query.len && !q->hides_method;)
-        q->hides_method = query_key_is(query_next(&query), S("_method"));
-}
-
-static const struct path_readings *readings_of(struct question *q)
-{
-    if (!q->has_readings)
-        path_read(&q->readings, q->request->path, &q->arena);
-    q->has_readings = true;
-    return &q->readings;
 }
 
 /* A set of readings: bit n stands for the nth. */
@@ -318,7 +343,7 @@ static struct verdict apply_rules(struct question *q, bool *keeps_guest_credenti
     reading_set allowed = 0;
     struct slice narrow_to = {0};
 
-    struct walk walk = walk_rules(q->policy, to->host);
+    struct walk walk = walk_rules(q->policy, to->host, q);
     for (const struct rule *rule; (rule = walk_next_for(&walk, to));) {
         if (rule->is_deny) {
             struct verdict verdict = apply_deny(rule, q);
@@ -418,7 +443,7 @@ bool judge_grants_address(const struct policy *policy, const struct request *req
     question_init(&q, policy, request);
 
     bool is_granted = false;
-    struct walk walk = walk_rules(policy, request->destination.host);
+    struct walk walk = walk_rules(policy, request->destination.host, &q);
     for (const struct rule *rule;
          !is_granted && (rule = walk_next_for(&walk, &request->destination));)
         is_granted =

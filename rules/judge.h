@@ -1,5 +1,5 @@
 /* What a policy says about a name, a connection and a request. The cost of each depends on the
- * rules for that name alone. Nothing is allowed by default, and deny wins. */
+ * rules for that name and path alone. Nothing is allowed by default, and deny wins. */
 #pragma once
 
 #include "rules/policy.h"

@@ -233,8 +233,7 @@ static bool segment_matches(struct slice glob, struct slice text, bool loosely)
     return g == glob.len;
 }
 
-/* Takes "/segment" off `*path`, which is not empty, and returns the segment. */
-static struct slice take_segment(struct slice *path)
+struct slice path_take_segment(struct slice *path)
 {
     struct slice rest = slice_skip(*path, 1);
     struct slice segment = slice_first(rest, slice_find(rest, "/"));
@@ -242,11 +241,18 @@ static struct slice take_segment(struct slice *path)
     return segment;
 }
 
+struct slice path_form_stem(struct slice form)
+{
+    strip_subtree(&form);
+    form.len -= slice_ends_with(form, S("/"));
+    return form;
+}
+
 static bool form_matches(struct slice form, struct slice path, bool loosely)
 {
     bool is_subtree = strip_subtree(&form);
     while (form.len && path.len)
-        if (!segment_matches(take_segment(&form), take_segment(&path), loosely))
+        if (!segment_matches(path_take_segment(&form), path_take_segment(&path), loosely))
             return false;
 
     if (loosely && (slice_equal(form, S("/")) || slice_equal(path, S("/"))))
@@ -290,7 +296,7 @@ bool path_patterns_overlap(const struct path_pattern *a, const struct path_patte
     bool right_is_subtree = strip_subtree(&right);
 
     while (left.len && right.len)
-        if (!segments_overlap(take_segment(&left), take_segment(&right)))
+        if (!segments_overlap(path_take_segment(&left), path_take_segment(&right)))
             return false;
     return (left.len == 0 || right_is_subtree) && (right.len == 0 || left_is_subtree);
 }

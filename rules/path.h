@@ -33,6 +33,12 @@ MUST_CHECK bool path_pattern_parse(struct path_pattern *out, struct slice text, 
 /* A loose match, as for a deny, also ignores case and a final slash. */
 bool path_pattern_matches(const struct path_pattern *pattern, struct slice reading, bool loosely);
 
+/* The part of a form that every path which matches it, even loosely, has segments for. */
+struct slice path_form_stem(struct slice form);
+
+/* Takes "/segment" off `*path`, which is not empty, and returns the segment. */
+struct slice path_take_segment(struct slice *path);
+
 /* Whether some path matches both. */
 bool path_patterns_overlap(const struct path_pattern *a, const struct path_pattern *b);
 

@@ -61,6 +61,7 @@ void policy_free(const struct policy *policy)
     if (!own || --own->holders > 0)
         return;
     map_free(&own->rules_by_name, NULL);
+    map_free(&own->rules_by_path, NULL);
     map_free(&own->bindings_by_name, NULL);
     map_free(&own->bindings_by_suffix, NULL);
     arena_free(&own->arena);

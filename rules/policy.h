@@ -59,6 +59,10 @@ struct rule {
     struct networks networks;
     struct slice narrow_to; /* a policy's name, or empty */
     struct rule *next;      /* with the same name, in the order written */
+
+    /* See shortlist.h. A name's first rule is standing, and says whether any are filed. */
+    struct rule *next_standing;
+    bool has_filed;
 };
 
 enum slot_kind {
@@ -150,6 +154,7 @@ struct policy {
     struct limits limits;
 
     struct map rules_by_name, bindings_by_name, bindings_by_suffix; /* the first of each chain */
+    struct map rules_by_path;
     struct slice text;              /* canonical: no comments, layout or name */
     char hash[POLICY_HASH_LEN + 1]; /* of `text` */
     struct slice key;               /* equal for two with the same name and hash */

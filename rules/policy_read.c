@@ -7,6 +7,7 @@
 #include "rules/judge.h"
 #include "rules/policy_parts.h"
 #include "rules/preset_parts.h"
+#include "rules/shortlist.h"
 #include "rules/slots.h"
 #include "rules/syntax.h"
 
@@ -147,6 +148,7 @@ static void read_rules(struct reader *reader, setting group, setting presets, st
         rule->next = map_get(&policy->rules_by_name, rule->host.name);
         map_put(&policy->rules_by_name, rule->host.name, rule);
     }
+    shortlist_prepare(policy);
     check_no_bypass(reader, allow, policy);
     check_one_target(reader, policy);
 }

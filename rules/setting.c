@@ -7,10 +7,6 @@ enum {
     NAME_MAX_LEN = 64
 };
 
-/* Keys that are set aside for features which this version lacks. They get a plainer message than a
- * guess at their spelling. */
-static const char reserved_keys[] = "fleet";
-
 const char *reader_place(struct reader *reader, unsigned line)
 {
     const struct fields_by_line *json = reader->json;
@@ -35,6 +31,7 @@ void reader_fail_at(struct reader *reader, unsigned line, const char *format, ..
         error_set(reader->error, "%u: %s", line, message.text);
     }
     reader->failed = true;
+    reader->line = line;
 }
 
 unsigned setting_line(setting s)
@@ -93,6 +90,10 @@ setting setting_item(setting list, size_t index)
     return config_setting_is_list(list) ? setting_member_at(list, index) : list;
 }
 
+enum {
+    STEM_MIN = 3
+};
+
 /* Levenshtein's distance, ignoring case, between the first NAME_MAX_LEN bytes of each. */
 static size_t edit_distance(struct slice a, struct slice b)
 {
@@ -116,6 +117,8 @@ static size_t edit_distance(struct slice a, struct slice b)
 void spelling_consider(struct spelling *spelling, struct slice candidate)
 {
     size_t distance = edit_distance(spelling->typed, candidate);
+    if (spelling->typed.len >= STEM_MIN && slice_starts_with(candidate, spelling->typed))
+        distance = size_min(distance, 2); /* leaving off the end is like two slips */
     if (spelling->nearest.len == 0 || distance < spelling->distance) {
         spelling->nearest = candidate;
         spelling->distance = distance;
@@ -149,8 +152,6 @@ static void check_key(struct reader *reader, setting member, const char *keys)
     }
     if (slice_is_among(key, keys))
         return;
-    if (slice_is_among(key, reserved_keys))
-        reader_fail(reader, member, "\"%s\" is not supported by this version of Postern", key.data);
     for (struct slice rest = slice_of(keys); rest.len;)
         spelling_consider(&spelling, slice_split(&rest, ' '));
     reader_fail_unknown(reader, setting_line(member), "key", &spelling);
@@ -251,15 +252,19 @@ static uint64_t parse_quantity(struct slice text, const struct unit *units, uint
     return 0;
 }
 
-uint64_t setting_duration(struct reader *reader, setting s, uint64_t fallback)
+uint64_t duration_parse(struct slice text)
 {
     static const struct unit units[] = {{"ms", 1},      {"s", 1000},     {"m", 60000},
                                         {"h", 3600000}, {"d", 86400000}, {0}};
+    return parse_quantity(text, units, UINT32_MAX);
+}
 
+uint64_t setting_duration(struct reader *reader, setting s, uint64_t fallback)
+{
     if (!has_type(reader, s, CONFIG_TYPE_STRING, "a duration in quotes, such as \"30s\""))
         return fallback;
     struct slice text = setting_word(reader, s);
-    uint64_t ms = parse_quantity(text, units, UINT32_MAX);
+    uint64_t ms = duration_parse(text);
     if (!ms)
         reader_fail(reader, s,
                     "\"%s\" is not a duration such as \"30s\"; the units are ms, s, m, h, d",

@@ -24,6 +24,7 @@ struct reader {
     struct arena *arena; /* holds the strings and lists that are returned */
     struct error *error;
     bool failed;
+    unsigned line;               /* of the error */
     struct fields_by_line *json; /* NULL for a file */
 };
 
@@ -38,6 +39,9 @@ const char *reader_place(struct reader *reader, unsigned line);
 /* Makes the empty `tree` say what the object `json` does, for a reader whose `json` is empty. A
  * member that is null is absent, unless that would grant more. */
 void setting_from_json(struct reader *reader, config_t *tree, json_t *json);
+
+/* The other way round. */
+json_t *setting_to_json(struct reader *reader, setting s);
 
 unsigned setting_line(setting s);
 setting setting_member(setting group, const char *key);
@@ -66,7 +70,8 @@ struct host_pattern setting_host(struct reader *reader, setting s, bool is_deny)
 bool setting_bool(struct reader *reader, setting s);
 unsigned setting_number(struct reader *reader, setting s, unsigned min, unsigned max,
                         unsigned fallback);
-/* A string such as "30s", in milliseconds. */
+/* A string such as "30s", in milliseconds. The first gives 0 for any other. */
+uint64_t duration_parse(struct slice text);
 uint64_t setting_duration(struct reader *reader, setting s, uint64_t fallback);
 
 /* A string such as "10GiB", in bytes. Absent gives 0. */

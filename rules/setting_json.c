@@ -110,3 +110,39 @@ void setting_from_json(struct reader *reader, config_t *tree, json_t *json)
         memcpy(arena_alloc(reader->json->arena, names.len), names.data, names.len);
     buffer_free(&conversion.names);
 }
+
+// NOLINTNEXTLINE(misc-no-recursion): DEPTH_MAX bounds it
+static json_t *convert(struct reader *reader, setting s, unsigned depth)
+{
+    if (depth > DEPTH_MAX)
+        reader_fail(reader, s, "nothing is nested more than %d deep", DEPTH_MAX);
+    if (config_setting_type(s) == CONFIG_TYPE_STRING) {
+        json_t *text = json_string(config_setting_get_string(s));
+        if (!text)
+            reader_fail(reader, s, "this text is not UTF-8");
+        return text;
+    }
+    if (config_setting_type(s) == CONFIG_TYPE_BOOL)
+        return json_boolean(config_setting_get_bool(s));
+    if (config_setting_type(s) == CONFIG_TYPE_FLOAT)
+        return json_real(0); /* no key takes one */
+    if (config_setting_is_number(s))
+        return json_integer(config_setting_get_int64(s));
+
+    bool is_group = config_setting_is_group(s);
+    json_t *json = is_group ? json_object() : json_array();
+    for (int i = 0; i < config_setting_length(s) && !reader->failed; i++) {
+        setting child = config_setting_get_elem(s, (unsigned)i);
+        if (is_group)
+            json_object_set_new(json, config_setting_name(child),
+                                convert(reader, child, depth + 1));
+        else
+            json_array_append_new(json, convert(reader, child, depth + 1));
+    }
+    return json;
+}
+
+json_t *setting_to_json(struct reader *reader, setting s)
+{
+    return convert(reader, s, 0);
+}

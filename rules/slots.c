@@ -135,8 +135,11 @@ bool slot_name_matches(struct slice pattern, struct slice name)
     return name_matches(pattern, name);
 }
 
-static bool is_listed(const struct slice *patterns, size_t count, struct slice name)
+/* Every header of every message comes here. Unrolled, it is a few tests of the name's length. */
+static inline __attribute__((always_inline)) bool is_listed(const struct slice *patterns,
+                                                            size_t count, struct slice name)
 {
+#pragma GCC unroll 32
     for (size_t i = 0; i < count; i++)
         if (name_matches(patterns[i], name))
             return true;

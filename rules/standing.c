@@ -24,6 +24,13 @@ static struct standing *close_for(struct standing *standing, const char *problem
     return standing;
 }
 
+void standing_close(struct standing *standing, const char *problem)
+{
+    policy_free(standing->policy);
+    standing->spec.inbound = (struct openings){0};
+    close_for(standing, problem);
+}
+
 /* The file may have changed since the sandbox narrowed. It is then held to both policies, which
  * takes one that lies within the other. */
 static struct standing *settle(struct standing *standing, const struct config *config)
@@ -38,7 +45,8 @@ static struct standing *settle(struct standing *standing, const struct config *c
         close_for(standing, arena_printf(&standing->arena, "it narrowed to the policy %s, which %s",
                                          standing->narrowed_to,
                                          narrowed.policy ? "no longer lies within its own"
-                                                         : "the file no longer has"));
+                                         : config->role == CONFIG_OF_FILE ? "the file no longer has"
+                                                                          : "is no longer there"));
     return standing;
 }
 

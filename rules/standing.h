@@ -34,6 +34,9 @@ struct standing *standing_of_definition(const struct config *config, const char 
 struct standing *standing_suspended(const char *id, json_t *definition, const char *narrowed_to,
                                     const char *problem);
 
+/* Takes away all that one which has just been made grants, and leaves it its seat. */
+void standing_close(struct standing *standing, const char *problem);
+
 /* The same sandbox, with another narrowing or none. `config` is the one that it stands under. */
 struct standing *standing_narrowed(const struct config *config, const struct standing *standing,
                                    const char *narrowed_to, struct objection *objection);

@@ -1,7 +1,7 @@
 # What `cmake --install` installs. The Debian package is made of the same.
 include(GNUInstallDirs)
 
-install(TARGETS postern)
+install(TARGETS postern postern-verify)
 install(PROGRAMS postern-tap TYPE BIN)
 install(FILES postern.sysusers DESTINATION lib/sysusers.d RENAME postern.conf)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC)
@@ -16,7 +16,7 @@ install(FILES completion/postern.bash
 install(FILES completion/postern.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d)
 
 # Rendering runs the binary, so it waits for the install. A build then needs no lowdown.
-foreach(page postern.1 postern.cfg.5 postern-tap.8)
+foreach(page postern.1 postern-verify.1 postern.cfg.5 postern-tap.8)
   set(output ${CMAKE_CURRENT_BINARY_DIR}/${page})
   string(REGEX MATCH ".$" section ${page})
   install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND

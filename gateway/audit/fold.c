@@ -11,6 +11,7 @@ static struct slice key_of(const struct record *like, struct buffer *key)
     buffer_add_number(key, like->mark, 4);
     buffer_add_number(key, like->event, 1);
     buffer_add_number(key, like->reason, 1);
+    buffer_add_number(key, map_hash(like->detail), 8);
     buffer_add_blob(key, like->would_deny, 1);
     buffer_add_number(key, like->port, 2);
     buffer_add_number(key, like->is_inbound, 1);
@@ -44,6 +45,9 @@ static struct kind *kind_of(struct fold *fold, const struct record *record)
                           .mode = record->mode,
                           .would_deny = record->would_deny,
                           .context = record->context};
+    if (record->reason == REASON_LIMIT_EXCEEDED)
+        like.detail = record->detail; /* which limit it was */
+
     struct buffer key = {0};
     struct kind *kind = map_get(&fold->kinds, key_of(&like, &key));
     if (!kind && !admit_kind(fold, record->mark)) {
@@ -64,14 +68,14 @@ static struct kind *kind_of(struct fold *fold, const struct record *record)
     return kind;
 }
 
-bool fold_absorb(struct fold *fold, const struct record *record)
+bool fold_absorb(struct fold *fold, const struct record *record, bool is_thrifty)
 {
     if (record->upstream.len || (record->is_inbound && !record->reason) || record->is_open ||
         record->duration_ms >= EARLY_RECORD_MS)
         return false;
 
     struct kind *kind = kind_of(fold, record);
-    if (++kind->seen <= FOLD_SINGLES_MAX)
+    if (++kind->seen <= FOLD_SINGLES_MAX && !is_thrifty)
         return false;
     kind->summary.count++;
     kind->summary.time_ms = record->time_ms;

@@ -17,9 +17,10 @@ struct fold {
 };
 
 /* True if the record was counted, and is not to be written. An inbound connection that was let in,
- * or a request that was sent upstream, or that has an early record, is never folded. Its `mode` and
- * `would_deny` must be static. */
-bool fold_absorb(struct fold *fold, const struct record *record);
+ * or a request that was sent upstream, or that has an early record, is never folded. Its `mode`,
+ * `detail` and `would_deny` must be static. With `is_thrifty`, not even the first of a kind is
+ * written by itself. */
+bool fold_absorb(struct fold *fold, const struct record *record, bool is_thrifty);
 
 typedef void fold_callback(void *context, const struct record *summary);
 

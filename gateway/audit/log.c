@@ -6,6 +6,11 @@
 
 #define UNWRITTEN_MAX (16 * MIB)
 
+/* A worker sends its records in batches, of up to 128 KiB as lines, and goes on serving until it
+ * hears that the disk is full. */
+#define RESERVE_PER_WORKER (512 * KIB)
+#define RESERVE_MIN        MIB
+
 enum {
     RETRY_MS = 250,
     LOOK_MS = 1000, /* at an idle log, which another program may have moved */
@@ -31,7 +36,7 @@ static void append(struct audit_log *log, const struct record *record)
         .sandbox = log->events->find_sandbox(log->owner, record->mark),
     };
     record_write_json(record, &origin, &log->store.unwritten);
-    if (log->is_available)
+    if (log->is_available || is_precious)
         task_defer(log->loop, &log->write, on_turn_end);
 }
 
@@ -100,9 +105,11 @@ bool audit_log_open(struct audit_log *log, struct loop *loop, const char *path,
                     const char *state_dir, const struct audit_events *events, void *owner,
                     struct error *error)
 {
-    *log = (struct audit_log){
-        .events = events, .owner = owner, .max_size = log->max_size, .is_available = true};
-    if (!audit_store_open(&log->store, path, state_dir, on_note, error)) {
+    log->events = events;
+    log->owner = owner;
+    log->is_available = true;
+    size_t reserve = size_max(RESERVE_MIN, log->workers * RESERVE_PER_WORKER);
+    if (!audit_store_open(&log->store, path, state_dir, reserve, on_note, error)) {
         audit_store_close(&log->store);
         return false;
     }

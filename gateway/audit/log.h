@@ -22,6 +22,7 @@ struct audit_log {
     const struct audit_events *events;
     void *owner;
     uint64_t max_size; /* 0 for no bound; the owner may change it at any time */
+    unsigned workers;  /* that send records */
     char gateway[65];
 
     uint64_t seq;  /* of the last record */
@@ -37,7 +38,7 @@ struct audit_log {
 };
 
 /* Appends to `path`, and goes on from the last sequence number, of which `state_dir` keeps a copy.
- * `log` is zeroed, but for `max_size`. */
+ * `log` is zeroed, but for `max_size` and `workers`. */
 MUST_CHECK bool audit_log_open(struct audit_log *log, struct loop *loop, const char *path,
                                const char *state_dir, const struct audit_events *events,
                                void *owner, struct error *error);

@@ -10,7 +10,7 @@ static const char *const actions[] = {
     "audit_reopened", "audit_pruned",  "sandbox_create", "sandbox_update", "sandbox_delete",
     "sandbox_expire", "context",       "ca_rotate",      "narrow",         "narrowing_lift",
     "reload",         "secret_revoke", "secret_rotate",  "secret_lost",    "token_mint",
-    "other",
+    "clock_step",     "fleet_open",    "fleet_close",    "fleet_entry",    "other",
 };
 static_assert(COUNT_OF(actions) == METRICS_ACTIONS, "one counter for each action");
 
@@ -174,8 +174,16 @@ void metrics_write(const struct audit_log *log, const struct gauges *gauges, str
         {"serving", "1 while the relay serves guests.", gauges->is_serving},
         {"sandboxes_narrowed", "Sandboxes that a narrow_to rule has narrowed.", gauges->narrowed},
         {"connections", "Open guest connections.", gauges->connections},
+        {"held_descriptors", "Descriptors that the relay holds for sandboxes.",
+         gauges->descriptors},
+        {"held_memory_bytes", "Memory that the relay holds for sandboxes.", gauges->memory},
+        {"held_memory_max_bytes", "caps.total_memory.", gauges->memory_max},
         {"revoked_secrets", "Secrets that are revoked.", gauges->revoked_secrets},
         {"unavailable_secrets", "Secrets that cannot be had.", gauges->unavailable_secrets},
+        {"fleet_closed", "1 while a fleet's sandboxes are closed for want of etcd.",
+         gauges->is_fleet_closed},
+        {"fleet_revision", "The revision of etcd that is enforced, or 0.", gauges->fleet_revision},
+        {"fleet_problems", "Entries in etcd that open nothing here.", gauges->fleet_problems},
         {"echoes_masked_total", "Places in replies where a credential was masked.",
          log->metrics.masked},
         {"widenings_total", "Widenings that were approved.", log->metrics.widenings},

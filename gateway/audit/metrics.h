@@ -7,7 +7,7 @@
 struct audit_log;
 
 enum {
-    METRICS_ACTIONS = 21,
+    METRICS_ACTIONS = 25,
     METRICS_BUCKETS = 14,
     METRICS_STATUS_CLASSES = 5,
 };
@@ -33,8 +33,10 @@ struct gauges {
     uint64_t attached, waiting, parked, suspended; /* sandboxes, each in one of these */
     uint64_t by_mode[MODE_COUNT];                  /* and in one of these */
     uint64_t narrowed;
-    uint64_t connections;
+    uint64_t connections, descriptors, memory, memory_max;
     uint64_t revoked_secrets, unavailable_secrets;
+    bool is_fleet_closed;
+    uint64_t fleet_revision, fleet_problems;
 };
 
 void metrics_write(const struct audit_log *log, const struct gauges *gauges, struct buffer *out);

@@ -19,7 +19,9 @@ enum kind {
 };
 
 // clang-format off
-#define FIELD(key, member, kind, size) {SLICE_INIT(key), offsetof(struct record, member), kind, size}
+/* A key is kept with the punctuation around it. */
+#define KEY(name) S(",\"" name "\":")
+#define FIELD(key, member, kind, size) {SLICE_INIT(",\"" key "\":"), offsetof(struct record, member), kind, size}
 // clang-format on
 
 /* In the order of the JSON. `size` is the most bytes of a text, or the width of a number. */
@@ -142,24 +144,17 @@ bool record_decode(struct record *record, struct cursor *in)
     return index == COUNT_OF(fields);
 }
 
-static void write_key(struct buffer *out, struct slice key)
-{
-    buffer_add(out, S(",\""));
-    buffer_add(out, key);
-    buffer_add(out, S("\":"));
-}
-
 static void write_text(struct buffer *out, struct slice key, struct slice text)
 {
     if (text.len == 0)
         return;
-    write_key(out, key);
+    buffer_add(out, key);
     encode_json_string(out, text);
 }
 
 static void write_number(struct buffer *out, struct slice key, uint64_t number)
 {
-    write_key(out, key);
+    buffer_add(out, key);
     buffer_add_decimal(out, number);
 }
 
@@ -196,7 +191,7 @@ static void write_pairs(struct buffer *out, struct slice key, struct slice pairs
 {
     if (pairs.len == 0)
         return;
-    write_key(out, key);
+    buffer_add(out, key);
     for (char before = '{'; pairs.len; before = ',') {
         buffer_add_char(out, before);
         encode_json_string(out, slice_split(&pairs, '\0'));
@@ -213,7 +208,7 @@ static void write_field(struct buffer *out, const struct record *record, const s
     if (is_text(field)) {
         (field->kind == TEXT ? write_text : write_pairs)(out, field->key, *text);
     } else if (field->kind == FLAG && *number) {
-        write_key(out, field->key);
+        buffer_add(out, field->key);
         buffer_add(out, S("true"));
     } else if (*number || (field->kind == MEASURE && record->serial)) {
         write_number(out, field->key, *number);
@@ -229,9 +224,9 @@ void record_write_json(const struct record *record, const struct record_origin *
     buffer_add(out, S("{\"time\":\""));
     record_write_time(out, record->time_ms);
     buffer_add_char(out, '"');
-    write_number(out, S("seq"), origin->seq);
-    write_text(out, S("gateway"), origin->gateway);
-    write_text(out, S("sandbox"), sandbox ? slice_of(sandbox->id) : record->sandbox_id);
+    write_number(out, KEY("seq"), origin->seq);
+    write_text(out, KEY("gateway"), origin->gateway);
+    write_text(out, KEY("sandbox"), sandbox ? slice_of(sandbox->id) : record->sandbox_id);
     if (record->serial) {
         buffer_add(out, S(",\"id\":\"r"));
         buffer_add_decimal(out, origin->run);
@@ -239,9 +234,9 @@ void record_write_json(const struct record *record, const struct record_origin *
         buffer_add_decimal(out, record->serial);
         buffer_add_char(out, '"');
     }
-    write_text(out, S("event"), slice_of(event_names[record->event]));
-    write_text(out, S("decision"), slice_of(reason->decision));
-    write_text(out, S("reason"), slice_of(reason->code));
+    write_text(out, KEY("event"), slice_of(event_names[record->event]));
+    write_text(out, KEY("decision"), slice_of(reason->decision));
+    write_text(out, KEY("reason"), slice_of(reason->code));
     if (record->is_open)
         buffer_add(out, S(",\"open\":true"));
 
@@ -249,6 +244,6 @@ void record_write_json(const struct record *record, const struct record_origin *
         write_field(out, record, field);
     if (sandbox)
         write_labels(out, sandbox);
-    write_number(out, S("v"), AUDIT_FORMAT_VERSION);
+    write_number(out, KEY("v"), AUDIT_FORMAT_VERSION);
     buffer_add(out, S("}\n"));
 }

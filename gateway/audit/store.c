@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "audit/line.h"
@@ -16,6 +17,7 @@ enum {
     SEGMENTS_PER_LOG = 8,
     /* The room that is kept free, in which the record of a deletion is written. */
     SPARE_BATCHES = 4,
+    RESERVES_PER_DISK = 16,
     SEQ_TEXT_LEN = 21,
 };
 
@@ -30,6 +32,40 @@ static void close_live(struct audit_store *store)
         close(store->fd);
     store->fd = -1;
     store->partly_written = 0;
+}
+
+/* For a file that will not be written again. Truncating frees what lies beyond the end. */
+static void leave_live(struct audit_store *store)
+{
+    struct stat status;
+    if (store->reserve && fstat(store->fd, &status) == 0 &&
+        ftruncate(store->fd, status.st_size) != 0)
+        report("an earlier part of %s keeps the room that was reserved for it", store->path);
+    close_live(store);
+}
+
+static size_t choose_reserve(int fd, size_t wanted)
+{
+    struct statvfs disk;
+    if (fstatvfs(fd, &disk) != 0 || disk.f_blocks == 0)
+        return 0;
+    uint64_t share = (uint64_t)disk.f_blocks * disk.f_frsize / RESERVES_PER_DISK;
+    return share < wanted ? (size_t)share : wanted;
+}
+
+/* Fails while there is still room for the records of the requests that are under way. */
+static bool keep_reserve(struct audit_store *store, struct error *error)
+{
+    if (!store->reserve || store->size + store->reserve <= store->reserved_to)
+        return true;
+    size_t len = store->reserve + store->reserve / 4;
+    if (fallocate(store->fd, FALLOC_FL_KEEP_SIZE, (off_t)store->size, (off_t)len) == 0)
+        store->reserved_to = store->size + len;
+    else if (errno == ENOSPC || errno == EDQUOT)
+        return FAIL_ERRNO(error, "cannot reserve room for %s", store->path);
+    else if (errno == EOPNOTSUPP)
+        store->reserve = 0;
+    return true;
 }
 
 static bool open_live(struct audit_store *store, struct error *error)
@@ -47,6 +83,8 @@ static bool open_live(struct audit_store *store, struct error *error)
     store->inode = status.st_ino;
     store->size = store->is_regular ? (uint64_t)status.st_size : 0;
     store->first_seq = store->size ? line_first_seq(store->fd) : 0;
+    store->reserve = store->is_regular ? choose_reserve(store->fd, store->reserve_wanted) : 0;
+    store->reserved_to = 0;
 
     char last = '\n';
     if (store->size && pread(store->fd, &last, 1, status.st_size - 1) < 0)
@@ -100,9 +138,9 @@ static uint64_t last_seq_of(const struct audit_store *store, const struct segmen
 }
 
 bool audit_store_open(struct audit_store *store, const char *path, const char *state_dir,
-                      audit_store_note *note, struct error *error)
+                      size_t reserve, audit_store_note *note, struct error *error)
 {
-    *store = (struct audit_store){.note = note, .fd = -1, .seq_fd = -1};
+    *store = (struct audit_store){.note = note, .reserve_wanted = reserve, .fd = -1, .seq_fd = -1};
     store->path = arena_copy(&store->arena, slice_of(path)).data;
     if (!open_live(store, error))
         return false;
@@ -133,7 +171,7 @@ static bool keep_live(struct audit_store *store, struct error *error)
 {
     const char *change = store->fd >= 0 && store->is_regular ? interference(store) : NULL;
     if (change) {
-        close_live(store);
+        leave_live(store);
         store->note(store, "audit_reopened", change);
     }
     if (store->fd >= 0 || open_live(store, error))
@@ -152,7 +190,7 @@ static bool rotate(struct audit_store *store, struct error *error)
         return FAIL(error, "cannot rotate %s: %s is in the way", store->path, segment.text);
     if (rename(segment_live_path(store->path).text, segment.text) != 0)
         return FAIL_ERRNO(error, "cannot rotate %s", store->path);
-    close_live(store);
+    leave_live(store);
     return keep_live(store, error);
 }
 
@@ -296,7 +334,7 @@ bool audit_store_write(struct audit_store *store, uint64_t max_size, struct erro
 
     /* Also after a failure, since it may be what a full disk needs. */
     struct error later;
-    return delete_doomed(store, ok ? error : &later) && ok;
+    return delete_doomed(store, ok ? error : &later) && ok && keep_reserve(store, error);
 }
 
 void audit_store_close(struct audit_store *store)

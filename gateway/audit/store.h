@@ -27,6 +27,9 @@ struct audit_store {
     dev_t device;
     ino_t inode;
     uint64_t size, first_seq;
+    size_t reserve;        /* how much is kept allocated beyond its end; 0 where nothing can be */
+    size_t reserve_wanted; /* a small disk gives less */
+    uint64_t reserved_to;
 
     struct segments segments;
     uint64_t doomed_seq; /* the segments that start up to here are on record as deleted */
@@ -37,10 +40,11 @@ struct audit_store {
 /* `written_seq` is then the highest number that the log or the state folder knows of. Whatever
  * the result, the store has to be closed. */
 MUST_CHECK bool audit_store_open(struct audit_store *store, const char *path, const char *state_dir,
-                                 audit_store_note *note, struct error *error);
+                                 size_t reserve, audit_store_note *note, struct error *error);
 
 /* Writes `unwritten`, rotating and deleting to stay within `max_size` unless that is 0. First it
- * goes to a new file if another program has moved, removed or emptied the live one. */
+ * goes to a new file if another program has moved, removed or emptied the live one. It also fails,
+ * with everything written, if the disk has no room left but the reserve. */
 MUST_CHECK bool audit_store_write(struct audit_store *store, uint64_t max_size,
                                   struct error *error);
 

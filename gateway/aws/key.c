@@ -69,12 +69,25 @@ void aws_key_derive(const struct aws_credentials *credentials, struct slice scop
     buffer_free(&root);
 }
 
+static struct aws_key take_key(struct cursor *in)
+{
+    struct aws_key key = {.key_id = cursor_blob(in, 2)};
+    key.session_token = cursor_blob(in, 2);
+    key.derived = cursor_bytes(in, DIGEST_SIZE);
+    return key;
+}
+
+bool aws_key_is_whole(struct slice bytes)
+{
+    struct cursor in = cursor_over(bytes);
+    take_key(&in);
+    return cursor_finished(&in);
+}
+
 struct aws_key aws_key_read(struct slice bytes)
 {
     struct cursor in = cursor_over(bytes);
-    struct aws_key key = {.key_id = cursor_blob(&in, 2)};
-    key.session_token = cursor_blob(&in, 2);
-    key.derived = cursor_bytes(&in, DIGEST_SIZE);
+    struct aws_key key = take_key(&in);
     assert(cursor_finished(&in));
     return key;
 }

@@ -26,6 +26,7 @@ struct aws_key {
 /* Appends the scope's key, as aws_key_read() takes it. */
 void aws_key_derive(const struct aws_credentials *credentials, struct slice scope,
                     struct buffer *out);
+bool aws_key_is_whole(struct slice bytes);
 struct aws_key aws_key_read(struct slice bytes);
 
 /* HMAC-SHA256. */

@@ -1,5 +1,6 @@
 postern_module(bridge
-  SOURCES bridge.c intake.c links.c netlink.c ports.c routes.c ruleset.c seats.c
+  SOURCES bridge.c host.c intake.c links.c netlink.c ports.c repair.c routes.c ruleset.c seats.c
+          veth.c
   USES base io rules PkgConfig::libmnl
   HIDES PkgConfig::libnftables)
 

@@ -27,7 +27,7 @@ const struct intake *bridge_intake(const struct bridge *bridge)
 
 struct networks bridge_own_networks(const struct bridge *bridge)
 {
-    return survey_own(&bridge->survey);
+    return survey_own(host_outpost ? &bridge->host.survey : &bridge->survey);
 }
 
 static bool check_existing_bridge(struct bridge *bridge, struct error *error)
@@ -75,6 +75,9 @@ bool bridge_check(struct bridge *bridge, const struct config *config, struct err
 void bridge_reconfigure(struct bridge *bridge, const struct config *config)
 {
     struct error error;
+    if (memcmp(&bridge->config->caps, &config->caps, sizeof config->caps) != 0 &&
+        !ruleset_set_caps(bridge->ruleset, &config->caps, &error))
+        report("%s", error.text);
     bridge->config = bridge->ports.config = config;
     if (!ports_update_all(&bridge->ports, &error))
         report("%s", error.text);
@@ -92,12 +95,15 @@ struct bridge *bridge_plan(struct loop *loop, const struct config *config,
 
     /* Subscribing before looking means that no change falls between the two. */
     bool can_look = netlink_open(&bridge->monitor, NETLINK_ROUTE,
-                                 RTMGRP_LINK | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE) &&
+                                 RTMGRP_LINK | RTMGRP_IPV4_ROUTE | RTMGRP_IPV6_ROUTE |
+                                     RTMGRP_IPV4_RULE | RTMGRP_TC) &&
+                    repair_mute_additions(&bridge->monitor) &&
                     netlink_open(&bridge->netlink, NETLINK_ROUTE, 0) &&
                     survey_take(&bridge->netlink, &bridge->survey);
     if (!can_look)
         error_set_errno(error, "cannot read the host's routes");
-    if (can_look && check_existing_bridge(bridge, error) && bridge_check(bridge, config, error))
+    if (can_look && check_existing_bridge(bridge, error) && bridge_check(bridge, config, error) &&
+        (!host_outpost || host_follow(bridge, error)))
         return bridge;
     bridge_close(bridge);
     return NULL;
@@ -115,6 +121,7 @@ static void check_bridge_stands(struct bridge *bridge)
 static int on_event(const struct nlmsghdr *message, void *context)
 {
     struct bridge *bridge = context;
+    repair_on_event(bridge, message);
     if (message->nlmsg_type == RTM_NEWROUTE || message->nlmsg_type == RTM_DELROUTE) {
         const struct rtmsg *route = mnl_nlmsg_get_payload(message);
         bridge->must_survey |= route->rtm_table == RT_TABLE_LOCAL;
@@ -136,6 +143,7 @@ static void catch_up(struct bridge *bridge)
     check_bridge_stands(bridge);
     if (!ports_update_all(&bridge->ports, &error))
         report("%s", error.text);
+    repair_all(bridge);
 }
 
 static void seal_ports(struct bridge *bridge)
@@ -144,6 +152,13 @@ static void seal_ports(struct bridge *bridge)
     bridge->ports.may_attach = false;
     if (!ports_update_all(&bridge->ports, &error))
         report("%s", error.text);
+}
+
+void bridge_give_up(struct bridge *bridge)
+{
+    bridge->has_failed = true;
+    seal_ports(bridge);
+    bridge->events->on_broken(bridge->owner, &bridge->failure);
 }
 
 static void on_monitor(void *context, int events)
@@ -163,12 +178,12 @@ static void on_monitor(void *context, int events)
     }
     if (has_missed_events)
         catch_up(bridge);
+    repair_routes(bridge);
 
     if (bridge->must_survey && !survey_take(&bridge->netlink, &bridge->survey))
         bridge->has_failed = !FAIL_ERRNO(&bridge->failure, "cannot read the host's routes");
     if (bridge->has_failed) {
-        seal_ports(bridge);
-        bridge->events->on_broken(bridge->owner, &bridge->failure);
+        bridge_give_up(bridge);
     } else if (bridge->must_survey) {
         bridge->must_survey = false;
         bridge->events->on_own_networks(bridge->owner);
@@ -244,6 +259,7 @@ void bridge_close(struct bridge *bridge)
         routes_remove_capture(&bridge->netlink, bridge->config);
     }
     watch_close(bridge->watch);
+    host_close(&bridge->host);
     ruleset_close(bridge->ruleset);
     intake_close(&bridge->intake);
     ports_free(&bridge->ports);

@@ -4,6 +4,7 @@
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter/nfnetlink_log.h>
 #include <netinet/tcp.h>
+#include <netinet/udp.h>
 #include <unistd.h>
 
 #include "bridge/numbers.h"
@@ -28,13 +29,26 @@ static bool bind_transparent(int fd, struct address address, uint16_t *port)
     return ok;
 }
 
+/* One sandbox's burst of queries must leave room for the others'. A user namespace gets only what
+ * net.core.rmem_max allows. A packet that its sender has asked to have cut into many counts as one
+ * against its rate, so it must stay one. */
+static bool tune_dns(int fd)
+{
+    enum {
+        QUEUE_SIZE = 4 << 20
+    };
+    return socket_set(fd, IPPROTO_IP, IP_PKTINFO, 1) && socket_set(fd, IPPROTO_UDP, UDP_GRO, 1) &&
+           (socket_set(fd, SOL_SOCKET, SO_RCVBUFFORCE, QUEUE_SIZE) ||
+            socket_set(fd, SOL_SOCKET, SO_RCVBUF, QUEUE_SIZE));
+}
+
 static int open_transparent(int type, uint16_t *port)
 {
     int fd = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    bool ok = fd >= 0 && socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
-              bind_transparent(fd, intake_address(), port) &&
-              (type == SOCK_STREAM ? socket_tune_tcp(fd) && listen(fd, SOMAXCONN) == 0
-                                   : socket_set(fd, IPPROTO_IP, IP_PKTINFO, 1));
+    bool ok =
+        fd >= 0 && socket_set(fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
+        bind_transparent(fd, intake_address(), port) &&
+        (type == SOCK_STREAM ? socket_tune_tcp(fd) && listen(fd, SOMAXCONN) == 0 : tune_dns(fd));
     return socket_keep_if(ok, fd);
 }
 
@@ -62,6 +76,8 @@ static bool bind_drop_log(struct netlink *netlink)
     mnl_attr_put(message, NFULA_CFG_CMD, sizeof bind, &bind);
     mnl_attr_put(message, NFULA_CFG_MODE, sizeof mode, &mode);
     mnl_attr_put_u32(message, NFULA_CFG_TIMEOUT, htonl(FLUSH_CENTISECONDS));
+    if (host_outpost) /* the one command may end sooner than a batch would */
+        mnl_attr_put_u32(message, NFULA_CFG_QTHRESH, htonl(1));
     return netlink_call(netlink, NULL, NULL);
 }
 

@@ -65,36 +65,40 @@ bool link_get(struct netlink *netlink, uint32_t index, const char *name, struct 
     return netlink_call(netlink, read_link, out);
 }
 
+struct link_draft link_draft_begin(struct netlink *netlink, const char *name, const char *kind,
+                                   uint32_t index)
+{
+    struct link_draft draft = {begin(netlink, RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL,
+                                     (struct ifinfomsg){.ifi_index = (int)index})};
+    mnl_attr_put_strz(draft.message, IFLA_IFNAME, name);
+    draft.info = mnl_attr_nest_start(draft.message, IFLA_LINKINFO);
+    mnl_attr_put_strz(draft.message, IFLA_INFO_KIND, kind);
+    draft.data = mnl_attr_nest_start(draft.message, IFLA_INFO_DATA);
+    return draft;
+}
+
+void link_draft_end(const struct link_draft *draft)
+{
+    mnl_attr_nest_end(draft->message, draft->data);
+    mnl_attr_nest_end(draft->message, draft->info);
+}
+
 bool link_add_bridge(struct netlink *netlink, const char *name, const struct mac *mac)
 {
-    struct nlmsghdr *message =
-        begin(netlink, RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, (struct ifinfomsg){0});
-    mnl_attr_put_strz(message, IFLA_IFNAME, name);
-    mnl_attr_put(message, IFLA_ADDRESS, sizeof *mac, mac);
-
-    struct nlattr *info = mnl_attr_nest_start(message, IFLA_LINKINFO);
-    mnl_attr_put_strz(message, IFLA_INFO_KIND, "bridge");
-    struct nlattr *data = mnl_attr_nest_start(message, IFLA_INFO_DATA);
-    mnl_attr_put_u32(message, IFLA_BR_STP_STATE, 0);
-    mnl_attr_put_u8(message, IFLA_BR_MCAST_SNOOPING, 0); /* it parses guests' packets */
-    mnl_attr_nest_end(message, data);
-    mnl_attr_nest_end(message, info);
+    struct link_draft draft = link_draft_begin(netlink, name, "bridge", 0);
+    mnl_attr_put_u32(draft.message, IFLA_BR_STP_STATE, 0);
+    mnl_attr_put_u8(draft.message, IFLA_BR_MCAST_SNOOPING, 0); /* it parses guests' packets */
+    link_draft_end(&draft);
+    mnl_attr_put(draft.message, IFLA_ADDRESS, sizeof *mac, mac);
     return netlink_call(netlink, NULL, NULL);
 }
 
 bool link_add_vlan(struct netlink *netlink, const char *name, uint32_t trunk, uint16_t vlan)
 {
-    struct nlmsghdr *message =
-        begin(netlink, RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, (struct ifinfomsg){0});
-    mnl_attr_put_strz(message, IFLA_IFNAME, name);
-    mnl_attr_put_u32(message, IFLA_LINK, trunk);
-
-    struct nlattr *info = mnl_attr_nest_start(message, IFLA_LINKINFO);
-    mnl_attr_put_strz(message, IFLA_INFO_KIND, "vlan");
-    struct nlattr *data = mnl_attr_nest_start(message, IFLA_INFO_DATA);
-    mnl_attr_put_u16(message, IFLA_VLAN_ID, vlan);
-    mnl_attr_nest_end(message, data);
-    mnl_attr_nest_end(message, info);
+    struct link_draft draft = link_draft_begin(netlink, name, "vlan", 0);
+    mnl_attr_put_u16(draft.message, IFLA_VLAN_ID, vlan);
+    link_draft_end(&draft);
+    mnl_attr_put_u32(draft.message, IFLA_LINK, trunk);
     return netlink_call(netlink, NULL, NULL);
 }
 
@@ -118,6 +122,12 @@ bool link_set_master(struct netlink *netlink, uint32_t index, uint32_t master)
     mnl_attr_put_u32(begin(netlink, RTM_SETLINK, 0, (struct ifinfomsg){.ifi_index = (int)index}),
                      IFLA_MASTER, master);
     return netlink_call(netlink, NULL, NULL);
+}
+
+void link_settle(struct netlink *netlink, uint32_t index, const char *name)
+{
+    /* The kernel catches up before it describes an interface. */
+    (void)!link_get(netlink, index, name, &(struct link){0});
 }
 
 bool link_isolate(struct netlink *netlink, uint32_t index)

@@ -18,6 +18,17 @@ MUST_CHECK bool links_list(struct netlink *netlink, struct buffer *links);
 MUST_CHECK bool link_get(struct netlink *netlink, uint32_t index, const char *name,
                          struct link *out);
 
+/* A request for a new interface. The attributes of its kind go between these two calls, and any
+ * others after them. With 0 for `index`, the kernel chooses. */
+struct link_draft {
+    struct nlmsghdr *message;
+    struct nlattr *info, *data;
+};
+
+struct link_draft link_draft_begin(struct netlink *netlink, const char *name, const char *kind,
+                                   uint32_t index);
+void link_draft_end(const struct link_draft *draft);
+
 MUST_CHECK bool link_add_bridge(struct netlink *netlink, const char *name, const struct mac *mac);
 MUST_CHECK bool link_add_vlan(struct netlink *netlink, const char *name, uint32_t trunk,
                               uint16_t vlan);
@@ -27,6 +38,10 @@ void link_remove(struct netlink *netlink, uint32_t index, const char *name);
 
 MUST_CHECK bool link_set_up(struct netlink *netlink, uint32_t index, bool is_up);
 MUST_CHECK bool link_set_master(struct netlink *netlink, uint32_t index, uint32_t master);
+
+/* Has the kernel act on a new carrier now. Left alone it may take a second, and drops frames
+ * meanwhile. It does nothing before Linux 6.8. The link is named as for link_get(). */
+void link_settle(struct netlink *netlink, uint32_t index, const char *name);
 
 /* Stops a bridge port from learning, from being flooded to, and from reaching other such ports. */
 MUST_CHECK bool link_isolate(struct netlink *netlink, uint32_t index);

@@ -2,10 +2,19 @@
 
 #include <errno.h>
 
+#include "io/socket.h"
+
+bool netlink_open_at(struct netlink *netlink, struct outpost *outpost, int family, unsigned groups)
+{
+    int fd = outpost_socket(outpost, AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, family);
+    netlink->socket = fd < 0 ? NULL : mnl_socket_fdopen(fd);
+    return socket_keep_if(netlink->socket != NULL, fd) >= 0 &&
+           mnl_socket_bind(netlink->socket, groups, MNL_SOCKET_AUTOPID) == 0;
+}
+
 bool netlink_open(struct netlink *netlink, int family, unsigned groups)
 {
-    netlink->socket = mnl_socket_open2(family, SOCK_CLOEXEC);
-    return netlink->socket && mnl_socket_bind(netlink->socket, groups, MNL_SOCKET_AUTOPID) == 0;
+    return netlink_open_at(netlink, NULL, family, groups);
 }
 
 void netlink_close(struct netlink *netlink)

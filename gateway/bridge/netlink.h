@@ -4,7 +4,7 @@
 #include <libmnl/libmnl.h>
 #include <stdalign.h>
 
-#include "base/slice.h"
+#include "io/outpost.h"
 
 struct netlink {
     struct mnl_socket *socket;
@@ -14,6 +14,8 @@ struct netlink {
 
 /* `groups` subscribes to events; a socket for requests has none. */
 MUST_CHECK bool netlink_open(struct netlink *netlink, int family, unsigned groups);
+MUST_CHECK bool netlink_open_at(struct netlink *netlink, struct outpost *outpost, int family,
+                                unsigned groups);
 
 /* Does nothing to one that is zeroed. */
 void netlink_close(struct netlink *netlink);

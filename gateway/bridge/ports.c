@@ -83,8 +83,12 @@ static bool attach(struct ports *ports, const struct link *link, struct place *p
     list_each(node, &place->seats)
         ok = ok &&
              link_pin_mac(netlink, link->index, &CONTAINER_OF(node, struct seat, in_place)->mac);
-    return ok && link_set_filter(netlink, link->index, FILTER_DROP_LINK_LOCAL) &&
-           link_set_up(netlink, link->index, true);
+    if (!ok || !link_set_filter(netlink, link->index, FILTER_DROP_LINK_LOCAL) ||
+        !link_set_up(netlink, link->index, true))
+        return false;
+    link_settle(netlink, link->index, NULL);
+    link_settle(netlink, ports->bridge_index, NULL); /* its first port gives it its carrier */
+    return true;
 }
 
 static void remove_vlan(struct ports *ports, struct place *place)
@@ -261,6 +265,13 @@ bool ports_remove_seat(struct ports *ports, struct seat *seat, struct error *err
         link_unpin_mac(ports->netlink, place->index, &seat->mac);
     bool ok = give_up(ports, place, error);
     return (!trunk || give_up(ports, trunk, error)) && ok;
+}
+
+bool ports_filter_of(const struct ports *ports, const struct link *link, enum link_filter *out)
+{
+    const struct port_state *state = map_get(&ports->states, MAP_KEY(link->index));
+    *out = state && state->attached ? FILTER_DROP_LINK_LOCAL : FILTER_DROP_ALL;
+    return state && (state->attached || ports_claim(ports, ports->config, link));
 }
 
 bool ports_is_attached(const struct ports *ports, const struct seat *seat)

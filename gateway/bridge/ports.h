@@ -43,4 +43,8 @@ MUST_CHECK bool ports_remove_seat(struct ports *ports, struct seat *seat, struct
 MUST_CHECK bool ports_update(struct ports *ports, uint32_t index, struct error *error);
 MUST_CHECK bool ports_update_all(struct ports *ports, struct error *error);
 
+/* The filter that the interface should have. False if it is no guest port. */
+MUST_CHECK bool ports_filter_of(const struct ports *ports, const struct link *link,
+                                enum link_filter *out);
+
 bool ports_is_attached(const struct ports *ports, const struct seat *seat);

@@ -84,10 +84,29 @@ static bool load(struct ruleset *ruleset, const struct config *config, const str
     return run(ruleset, &commands, error);
 }
 
+/* A set's elements keep the limit that they were made with. */
+static void write_cap(struct buffer *commands, const char *chain, const char *set, unsigned rate)
+{
+    buffer_printf(commands,
+                  "flush chain bridge postern %s\nflush set bridge postern %s\n"
+                  "add rule bridge postern %s update @%s "
+                  "{ meta mark limit rate over %u/second burst %u packets } goto excess\n",
+                  chain, set, chain, set, rate, CAPS_BURST_S * rate);
+}
+
+bool ruleset_set_caps(struct ruleset *ruleset, const struct caps *caps, struct error *error)
+{
+    struct buffer commands = {0};
+    write_cap(&commands, "handshake", "diallers", caps->handshakes_per_second);
+    write_cap(&commands, "query", "askers", caps->dns_per_second);
+    return run(ruleset, &commands, error);
+}
+
 bool ruleset_load(struct ruleset *ruleset, const struct config *config, const struct intake *intake,
                   struct error *error)
 {
     if (!load(ruleset, config, intake, (const char *)rules_text, error) ||
+        !ruleset_set_caps(ruleset, &config->caps, error) ||
         (intake->serves_dhcp && !load(ruleset, config, intake, dhcp_rule, error)))
         return false;
 
@@ -115,6 +134,7 @@ static bool change_seat(struct ruleset *ruleset, const char *verb, const struct 
                   seat->mark, mac_text(&seat->mac).text, address.text);
     buffer_printf(&commands, "%s element inet postern recipients { %u . %s }\n", verb, seat->mark,
                   address.text);
+    buffer_printf(&commands, "%s element inet postern guests { %s }\n", verb, address.text);
     return run(ruleset, &commands, error);
 }
 
@@ -134,7 +154,8 @@ static bool write_doors(struct buffer *commands, const char *verb, const struct 
 {
     struct address_text address = address_text(&seat->address);
     bool faces_uplink = false;
-    for (const struct door *door = doors.items; door < doors.items + doors.count; door++) {
+    for (size_t i = 0; i < doors.count; i++) {
+        const struct door *door = &doors.items[i];
         faces_uplink |= !door->is_for_host;
         buffer_printf(commands, "%s element inet postern %s_doors { %s . %u }\n", verb,
                       door->is_for_host ? "host" : "uplink", address.text, door->port);

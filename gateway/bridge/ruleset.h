@@ -15,6 +15,9 @@ MUST_CHECK bool ruleset_load(struct ruleset *ruleset, const struct config *confi
                              const struct intake *intake, struct error *error);
 
 /* Marks what comes through the seat's port from its MAC and address, and lets replies go there. */
+MUST_CHECK bool ruleset_set_caps(struct ruleset *ruleset, const struct caps *caps,
+                                 struct error *error);
+
 MUST_CHECK bool ruleset_add_seat(struct ruleset *ruleset, const struct seat *seat,
                                  struct error *error);
 MUST_CHECK bool ruleset_remove_seat(struct ruleset *ruleset, const struct seat *seat,

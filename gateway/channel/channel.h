@@ -15,16 +15,19 @@ enum message {
     MESSAGE_OWN_NETWORKS, /* networks: the appliance's own addresses, whenever they change */
     MESSAGE_CHANGE,       /* u8 serial, b4 the parts below, which take effect as one */
     MESSAGE_START,
-    MESSAGE_LEAF,     /* u8 ticket, u8 renewal time, b2 certificate, b2 key; both empty if none */
+    MESSAGE_LEAF,     /* u8 ticket, u8 renewal time, b2 certificate, b2 key (both empty if none), u1
+                         whether that is for asking too fast */
     MESSAGE_TOKEN,    /* b1 secret's name, u8 its serial, b2 scope, u1 state, u8 serial, u4 ms for
                          which it is usable, u4 and fresh, b4 value; ready with no value means "look
                          again" */
     MESSAGE_NARROWED, /* u4 mark, u1 false if it failed; every worker has applied the outcome */
     MESSAGE_AUDIT_STATE, /* u1 whether records can be written */
+    MESSAGE_LAST_MOMENT, /* u8 uptime at which to stop, unless it is told another; 0 for never */
     MESSAGE_DRAIN,       /* u1 whether requests in flight may finish */
 
     /* the parts of a change */
     MESSAGE_UPSTREAM,    /* networks: upstream.networks; b4 the proxy's login */
+    MESSAGE_CAPS,        /* `struct caps`, with `total_memory` filled in */
     MESSAGE_SECRET,      /* b1 name, u1 kind, u1 state, u8 serial or 0 to forget it, b4 its value */
     MESSAGE_POLICY,      /* b1 name, b4 canonical text */
     MESSAGE_POLICY_GONE, /* b1 key */

@@ -49,7 +49,7 @@ static void proxy_read(struct proxy *proxy, struct cursor *in, struct arena *are
 void settings_write(const struct settings *settings, struct buffer *out)
 {
     buffer_add_number(out, settings->bridge_index, 4);
-    buffer_add_number(out, settings->connections_max, 4);
+    buffer_add_number(out, settings->descriptors_max, 4);
     buffer_add_number(out, settings->timeout_ms, 8);
     buffer_add(out, slice_make(&settings->pool, sizeof settings->pool));
     buffer_add_number(out, settings->control_port, 2);
@@ -63,7 +63,7 @@ void settings_write(const struct settings *settings, struct buffer *out)
 void settings_read(struct settings *settings, struct cursor *in, struct arena *arena)
 {
     settings->bridge_index = (uint32_t)cursor_number(in, 4);
-    settings->connections_max = (uint32_t)cursor_number(in, 4);
+    settings->descriptors_max = (uint32_t)cursor_number(in, 4);
     settings->timeout_ms = cursor_number(in, 8);
     cursor_copy(in, &settings->pool, sizeof settings->pool);
     settings->control_port = (uint16_t)cursor_number(in, 2);

@@ -31,7 +31,7 @@ enum {
 
 struct settings {
     uint32_t bridge_index;
-    uint32_t connections_max; /* for one sandbox, on one worker */
+    uint32_t descriptors_max; /* for the whole relay */
     uint64_t timeout_ms;
     struct network pool;
     uint16_t control_port;

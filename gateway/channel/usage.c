@@ -7,7 +7,7 @@
 
 #include "io/socket.h"
 
-#define TABLE_SIZE (USAGE_SLOTS * sizeof(struct usage))
+#define TABLE_SIZE ((USAGE_SLOTS + 1) * sizeof(struct usage))
 
 static_assert(ATOMIC_LLONG_LOCK_FREE == 2, "a lock would not be shared between processes");
 

@@ -1,21 +1,21 @@
-/* What each sandbox has used of its budgets. The table is the one piece of memory that workers
- * share, with each other and with the supervisor. It holds counters alone, so no value that a
- * relay writes can mislead the supervisor about anything else, and it outlives a relay. */
+/* What each sandbox has used of its budgets and caps. The table is the one piece of memory that
+ * workers share, with each other and with the supervisor. It holds counters alone, so no value that
+ * a relay writes can mislead the supervisor about anything else, and it outlives a relay. */
 #pragma once
 
-#include <stdatomic.h>
-#include <stdint.h>
-
-#include "base/error.h"
+#include "base/pace.h"
+#include "io/share.h"
 
 struct usage {
     _Atomic uint64_t connections;
     _Atomic uint64_t bytes_up;
-    _Atomic uint64_t paid_until_ns; /* when the requests so far will be within the rate */
+    struct pace requests, dials, queries, audit;
+    struct holdings holdings;
 };
 
 enum {
-    USAGE_SLOTS = 1 << 16
+    USAGE_SLOTS = 1 << 16,
+    USAGE_TOTAL = USAGE_SLOTS /* one more, with the holdings of all */
 };
 
 /* No two live sandboxes have marks with the same slot. */

@@ -7,11 +7,12 @@
 struct visit_notice {
     uint32_t mark;
     struct opening wanted; /* `from` is the client's address alone, also on the host */
+    bool is_dialled;       /* the guest's socket is connected, or on its way */
 };
 
 struct visit_sockets {
     int client;
-    int guest; /* not yet connected */
+    int guest;
 };
 
 /* Closes both sockets, whether or not there was room to send them. */

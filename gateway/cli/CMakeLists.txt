@@ -10,6 +10,11 @@ postern_module(cli
     demo.c
     diff.c
     explain.c
+    find.c
+    fleet.c
+    fleet_census.c
+    fleet_change.c
+    fleet_view.c
     help.c
     import_kit.c
     init.c
@@ -23,13 +28,14 @@ postern_module(cli
     presets.c
     reload.c
     remote.c
+    run.c
     sandbox.c
     secret.c
     serve.c
     status.c
     terminal.c
   USES base rules tls PkgConfig::jansson
-  HIDES audit ca demo http io learn kit relay secrets supervisor)
+  HIDES audit ca demo fleet http io learn kit relay run secrets supervisor)
 
 postern_embed(starter ${PROJECT_SOURCE_DIR}/examples/starter.cfg)
 file(CONFIGURE OUTPUT generated/cli/starter.h

@@ -204,7 +204,7 @@ enum api_outcome api_call(const struct peer *peer, const struct api_request *req
                           struct api_reply *reply, struct error *error)
 {
     *reply = (struct api_reply){0};
-    struct tls *tls = peer->tls ? tls_connect_named(peer->tls, peer->host) : NULL;
+    struct tls *tls = peer->tls ? tls_connect_named(peer->tls, peer->host, false) : NULL;
     if (peer->tls && !tls) {
         error_set(error, "no certificate can be checked for \"%s\"; use a full name or an address",
                   peer->host);

@@ -4,7 +4,6 @@
 
 #include "base/file.h"
 #include "ca/install.h"
-#include "ca/store.h"
 #include "cli/cli.h"
 #include "supervisor/saved.h"
 
@@ -13,10 +12,8 @@
 /* The CA's key is wiped before this returns. */
 static json_t *describe(const struct config *config, const char *id, struct error *error)
 {
-    struct standing *standing = saved_standing(config, id, error);
-    struct ca *ca = standing && store_prepare(config->state_dir, error)
-                        ? store_open_ca(config->state_dir, id, time(NULL), error)
-                        : NULL;
+    struct ca *ca = NULL;
+    struct standing *standing = cli_find_sandbox(config, id, &ca, error);
     json_t *description = ca ? saved_describe_trust(standing, ca) : NULL;
     ca_free(ca);
     standing_free(standing);

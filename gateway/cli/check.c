@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "cli/cli.h"
+#include "fleet/keys.h"
 #include "rules/lint.h"
 #include "secrets/keyring.h"
 #include "supervisor/control.h"
@@ -29,6 +30,16 @@ static void on_warning(void *context, unsigned line, const char *warning)
         report("%s: warning: %s", path, warning);
 }
 
+static void check_privacy(const char *path, unsigned line, struct findings *findings)
+{
+    struct stat status;
+    struct error error;
+    if (stat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_mode & S_IROTH) {
+        error_set(&error, "every user can read %s; chmod 600 it", path);
+        on_warning(findings, line, error.text);
+    }
+}
+
 static void check_secret(const struct secret_spec *spec, struct findings *findings)
 {
     struct error error;
@@ -45,12 +56,8 @@ static void check_secret(const struct secret_spec *spec, struct findings *findin
     for (size_t i = 0; i < PART_COUNT; i++) {
         const struct source *source = &spec->parts[i];
         bool is_public = spec->kind == SECRET_CERTIFICATE && i == PART_CERTIFICATE;
-        struct stat status;
-        if (source->kind == SOURCE_FILE && !is_public && stat(source->name, &status) == 0 &&
-            S_ISREG(status.st_mode) && status.st_mode & S_IROTH) {
-            error_set(&error, "every user can read %s; chmod 600 it", source->name);
-            on_warning(findings, spec->line, error.text);
-        }
+        if (source->kind == SOURCE_FILE && !is_public)
+            check_privacy(source->name, spec->line, findings);
     }
 }
 
@@ -63,6 +70,9 @@ static void check_surroundings(const struct config *config, struct findings *fin
     for (size_t i = 0; i < config->secret_count; i++)
         check_secret(&config->secrets[i], findings);
 
+    for (size_t i = 0; i < config->fleet.sealing_keys.count; i++)
+        check_privacy(config->fleet.sealing_keys.items[i].data, 0, findings);
+
     struct buffer roots = {0};
     size_t skipped = 0;
     if (!inputs_load_roots(config, &roots, &skipped, &error)) {
@@ -72,11 +82,14 @@ static void check_surroundings(const struct config *config, struct findings *fin
     buffer_free(&roots);
 
     struct control_keys keys = {0};
-    if (!control_keys_load(&keys, config, &error)) {
+    struct fleet_keys fleet_keys = {0};
+    if (!control_keys_load(&keys, config, &error) ||
+        !fleet_keys_load(&fleet_keys, &config->fleet, &error)) {
         error_add_context(&error, "serve would not start here");
         on_warning(findings, 0, error.text);
     }
     control_keys_free(&keys);
+    fleet_keys_free(&fleet_keys);
 }
 
 static enum exit_status run_check(const struct invocation *call, struct error *error)

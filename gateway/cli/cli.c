@@ -5,15 +5,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define SYSTEM_CONFIG "/etc/postern/postern.cfg"
-
 const char *cli_default_config_path(struct arena *arena)
 {
     const char *chosen = getenv("POSTERN_CONFIG");
     if (chosen && *chosen)
         return chosen;
     const char *home = getenv("HOME");
-    const char *own = home ? arena_printf(arena, "%s/.config/postern/postern.cfg", home) : NULL;
+    const char *own = home ? arena_printf(arena, "%s" USER_CONFIG, home) : NULL;
     return own && access(own, F_OK) == 0 ? own : SYSTEM_CONFIG;
 }
 

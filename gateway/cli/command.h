@@ -47,6 +47,7 @@ struct command {
     const char *summary;                  /* NULL for a command that is not for people */
     const struct command_option *options; /* or NULL */
     bool needs_config;
+    bool runs_arguments; /* they are another command, whose options and exit status are its own */
     enum exit_status (*run)(const struct invocation *call, struct error *error);
 };
 

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "cli/cli.h"
+#include "cli/options.h"
 
 #define POLICY_SIZE_MAX MIB
 
@@ -131,23 +132,25 @@ static bool add_inbound(json_t *definition, const struct invocation *call, struc
     return true;
 }
 
-json_t *definition_from_options(const struct invocation *call, struct error *error)
+bool definition_set_seat(json_t *definition, const struct invocation *call, struct error *error)
 {
     static const char *const keys[] = {"port", "mac", "address", "ttl"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        if (options_find(call->command->options, keys[i]) && cli_flag(call, keys[i]))
+            json_object_set_new(definition, keys[i],
+                                json_from_text(slice_of(cli_option(call, keys[i]))));
+    if (cli_flag(call, "shared-port"))
+        json_object_set_new(definition, "shared_port", json_true());
+    return add_vlan(definition, call, error);
+}
 
+json_t *definition_from_options(const struct invocation *call, struct error *error)
+{
     json_t *policy = definition_policy(call, cli_option(call, "policy"), error);
     if (!policy)
         return NULL;
     json_t *definition = json_pack("{s:o}", "policy", policy);
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        if (cli_flag(call, keys[i]))
-            json_object_set_new(definition, keys[i],
-                                json_from_text(slice_of(cli_option(call, keys[i]))));
-
-    if (cli_flag(call, "shared-port"))
-        json_object_set_new(definition, "shared_port", json_true());
-
-    if (add_labels(definition, call, error) && add_vlan(definition, call, error) &&
+    if (add_labels(definition, call, error) && definition_set_seat(definition, call, error) &&
         add_inbound(definition, call, error))
         return definition;
     json_decref(definition);

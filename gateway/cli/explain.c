@@ -4,7 +4,7 @@
 #include "cli/cli.h"
 #include "rules/judge.h"
 #include "rules/slots.h"
-#include "supervisor/saved.h"
+#include "rules/standing.h"
 
 static bool read_request(struct request *request, const char *method, const char *typed,
                          struct arena *arena, struct error *error)
@@ -64,7 +64,7 @@ static json_t *describe(const struct config *config, const struct standing *stan
         add(facts, "rule", buffer_view(&text));
         buffer_clear(&text);
         buffer_printf(&text, "%s:%u", config->path, verdict->rule->line);
-        if (!slice_equal(policy->name, S(INLINE_POLICY)))
+        if (!slice_equal(policy->name, S(INLINE_POLICY)) && !standing->spec.gateway)
             add(facts, "rule_at", buffer_view(&text));
         buffer_free(&text);
     }
@@ -98,7 +98,7 @@ static enum exit_status run_explain(const struct invocation *call, struct error 
     struct arena arena = {0};
     struct request request;
     enum exit_status status = EXIT_ERROR;
-    struct standing *standing = saved_standing(call->config, call->arguments[0], error);
+    struct standing *standing = cli_find_sandbox(call->config, call->arguments[0], NULL, error);
 
     if (standing && read_request(&request, call->arguments[1], call->arguments[2], &arena, error)) {
         struct verdict verdict = judge_request(standing->policy, &request);

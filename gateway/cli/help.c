@@ -35,10 +35,11 @@ static void print_options(FILE *out, const struct command_option *table)
     }
 }
 
-static void print_ending(FILE *out)
+static void print_ending(FILE *out, bool runs_arguments)
 {
     print_options(out, common_options);
-    fputs("\nExit status: 0 for yes, 1 for no, 2 for an error.\n", out);
+    fprintf(out, "\nExit status: %s, 2 for an error.\n",
+            runs_arguments ? "the command's own" : "0 for yes, 1 for no");
 }
 
 void help_command(FILE *out, const struct command *command)
@@ -47,7 +48,7 @@ void help_command(FILE *out, const struct command *command)
     print_optional(out, command->arguments);
     fprintf(out, "\n\n  %s\n\n", command->summary ? command->summary : "internal");
     print_options(out, command->options);
-    print_ending(out);
+    print_ending(out, command->runs_arguments);
 }
 
 bool command_is_in_group(const struct command *command, const char *word)
@@ -69,5 +70,5 @@ void help_list(FILE *out, const struct command *const *commands, const char *gro
         print_beside(out, width, (*at)->summary);
     }
     fputs("\nA command's own options, such as --json, are in its --help. All have these:\n\n", out);
-    print_ending(out);
+    print_ending(out, false);
 }

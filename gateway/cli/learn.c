@@ -5,7 +5,7 @@
 #include "cli/cli.h"
 #include "learn/draft.h"
 #include "learn/render.h"
-#include "supervisor/saved.h"
+#include "rules/standing.h"
 
 enum {
     NAME_LEN_MAX = 64
@@ -112,7 +112,7 @@ static bool draft_from(const struct invocation *call, struct study *study,
 static enum exit_status answer(const struct invocation *call, struct study *study,
                                struct error *error)
 {
-    struct standing *standing = saved_standing(call->config, study->id.data, error);
+    struct standing *standing = cli_find_sandbox(call->config, study->id.data, NULL, error);
     enum exit_status status = EXIT_ERROR;
     if (study->history.record_count) {
         status = draft_from(call, study, standing, error) ? EXIT_YES : EXIT_ERROR;

@@ -102,6 +102,16 @@ void listing_warn(const char *format, ...)
     puts(has_colour ? PLAIN : "");
 }
 
+void listing_warn_of_problem(const char *gateway, const json_t *problem)
+{
+    struct arena arena = {0};
+    const char *kind = has_text(problem, "policy") ? "policy" : "sandbox";
+    listing_warn("on %s, the %s %s opens nothing: %s", gateway, kind,
+                 terminal_member(problem, kind, "-", &arena),
+                 terminal_member(problem, "detail", "-", &arena));
+    arena_free(&arena);
+}
+
 static void warn_of_modes(const struct row *rows, size_t count)
 {
     for (size_t mode = 0; mode < COUNT_OF(loose_modes); mode++) {

@@ -14,5 +14,8 @@ void listing_print_one(const json_t *sandbox);
 /* One line that starts with what was done to it, and any warnings. */
 void listing_print_change(const char *verb, const json_t *sandbox);
 
+/* An entry in etcd that opens nothing on that gateway. */
+void listing_warn_of_problem(const char *gateway, const json_t *problem);
+
 /* A line of its own, in colour on a terminal. */
 PRINTF_LIKE(1, 2) void listing_warn(const char *format, ...);

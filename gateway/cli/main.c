@@ -3,6 +3,7 @@
 /* In the order of the help. */
 // clang-format off
 static const struct command *const commands[] = {
+    &command_run,
     &command_serve,
     &command_status,
     &command_init,
@@ -26,6 +27,16 @@ static const struct command *const commands[] = {
     &command_ca_install,
     &command_ca_rotate,
     &command_secret_revoke,
+    &command_fleet_status,
+    &command_fleet_apply,
+    &command_fleet_list,
+    &command_fleet_show,
+    &command_fleet_add,
+    &command_fleet_move,
+    &command_fleet_reset,
+    &command_fleet_rotate_ca,
+    &command_fleet_remove,
+    &command_fleet_reseal,
     &command_demo,
     &command_relay,
     &command_complete,

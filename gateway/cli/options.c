@@ -86,8 +86,10 @@ struct command_line options_read(const struct command *command, int argc, char *
             line.given[line.given_count++] = (struct given_option){row, row->value ? optarg : ""};
         else if (!line.fault)
             line.fault = describe_fault(&grammar, command ? command->name : NULL, argv, arena);
+        if (command && command->runs_arguments && line.word_count > 1)
+            break;
     }
-    while (optind < argc) /* those after "--" */
+    while (optind < argc) /* those after "--", or of another command */
         line.words[line.word_count++] = argv[optind++];
     return line;
 }

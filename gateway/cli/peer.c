@@ -5,11 +5,8 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "cli/cli.h"
 #include "io/socket.h"
-
-#define PEM_SIZE_MAX MIB
 
 enum {
     DIAL_MS = 10000,
@@ -52,23 +49,11 @@ static bool load_credentials(struct peer *peer, const struct invocation *call, s
         return FAIL(error, "calling %s needs --cacert, --cert and --key", peer->where);
     key_path = key_path ? key_path : certificate_path;
 
-    struct buffer roots = {0};
-    struct buffer certificate = {0};
-    struct buffer key = {0};
-    if (file_read(roots_path, PEM_SIZE_MAX, &roots, error) &&
-        file_read(certificate_path, PEM_SIZE_MAX, &certificate, error) &&
-        file_read(key_path, PEM_SIZE_MAX, &key, error)) {
-        struct tls_credentials credentials = {buffer_view(&certificate), buffer_view(&key),
-                                              buffer_view(&roots)};
-        peer->tls = tls_mutual_client_context(&credentials, error);
-        if (!peer->tls)
-            error_add_context(error, "--cacert %s --cert %s --key %s", roots_path, certificate_path,
-                              key_path);
-    }
-    buffer_free(&roots);
-    buffer_wipe(&certificate);
-    buffer_wipe(&key);
-    return peer->tls != NULL;
+    peer->tls = tls_mutual_context_of_files(
+        tls_mutual_client_context, (struct tls_files){certificate_path, key_path, roots_path}, NULL,
+        error);
+    return peer->tls || FAIL_CONTEXT(error, "--cacert %s --cert %s --key %s", roots_path,
+                                     certificate_path, key_path);
 }
 
 static bool find_configured_socket(struct peer *peer, const struct invocation *call,

@@ -41,8 +41,7 @@ static void print_word(const char *word)
     putchar('\'');
 }
 
-/* Where it can, the approval names the policy that the diff was made against. */
-static void print_approval(const struct invocation *call, const json_t *problem)
+void remote_print_approval(const struct invocation *call, const char *hash)
 {
     printf("To approve it, run:\n  postern %s", call->command->name);
     for (char **argument = call->arguments; *argument; argument++)
@@ -54,7 +53,6 @@ static void print_approval(const struct invocation *call, const json_t *problem)
     }
     fputs(" --widen", stdout);
 
-    const char *hash = json_string_value(json_object_get(problem, "policy_hash"));
     if (hash && slice_is_word(slice_of(hash), "") &&
         options_find(call->command->options, "if-match") && !cli_flag(call, "if-match"))
         printf(" --if-match %s", hash);
@@ -78,7 +76,7 @@ static enum exit_status explain_problem(const struct invocation *call,
     cli_print_diff(json_object_get(reply->json, "diff"));
     if (reply->status == 409) {
         puts("\nRefused, since it widens. Nothing has changed.");
-        print_approval(call, reply->json);
+        remote_print_approval(call, json_string_value(json_object_get(reply->json, "policy_hash")));
     } else { /* over the ceiling, where no approval helps */
         printf("\nRefused: %s\n", error->text);
     }

@@ -8,8 +8,6 @@
 #include "rules/standing.h"
 
 // clang-format off
-#define OPTION_POLICY_FILE \
-    {"policy-file", .value = "FILE", .help = "a policy in JSON; - is the standard input"}
 #define OPTION_IF_MATCH \
     {"if-match", .value = "HASH", .help = "only if that policy_hash is still in force"}
 // clang-format on
@@ -96,19 +94,11 @@ const struct command command_sandbox_add = {
     .name = "sandbox add",
     .arguments = "ID",
     .summary = "create a sandbox, or replace its definition",
-    .options = OPTIONS(
-        {"policy", .value = "NAME", .help = "a policy of the gateway's file"}, OPTION_POLICY_FILE,
-        {"port", .value = "NAME", .help = "its interface; without one it is parked"},
-        {"mac", .value = "MAC", .help = "the guest's MAC address, as the port sees it"},
-        {"address", .value = "IPV4", .help = "the guest's address, as the port sees it"},
-        {"vlan", .value = "N", .help = "its 802.1Q tag on that port, 1 to 4094"},
-        {"shared-port", .help = "share the port, and be known by MAC and address"},
-        {"inbound", .value = "FROM:PORT[,PORT]", .is_repeatable = true,
-         .help =
-             "let FROM open these TCP ports on the guest;\nFROM is `host`, an address or a range"},
-        {"label", .value = "KEY=VALUE", .help = "for its audit records", .is_repeatable = true},
-        {"ttl", .value = "DURATION", .help = "remove it after this long, such as 1h"}, OPTION_WIDEN,
-        OPTION_IF_MATCH, OPTION_JSON, OPTIONS_PEER),
+    .options =
+        OPTIONS({"policy", .value = "NAME", .help = "a policy of the gateway's file"},
+                OPTION_POLICY_FILE, OPTIONS_SEAT, OPTIONS_INBOUND_AND_LABEL,
+                {"ttl", .value = "DURATION", .help = "remove it after this long, such as 1h"},
+                OPTION_WIDEN, OPTION_IF_MATCH, OPTION_JSON, OPTIONS_PEER),
     .run = run_add,
 };
 

@@ -5,8 +5,9 @@
 
 static enum exit_status run_serve(const struct invocation *call, struct error *error)
 {
-    return supervisor_run(call->config, cli_option(call, "before-reload"), error) ? EXIT_YES
-                                                                                  : EXIT_ERROR;
+    return supervisor_run(call->config, cli_option(call, "before-reload"), NULL, error)
+               ? EXIT_YES
+               : EXIT_ERROR;
 }
 
 const struct command command_serve = {

@@ -6,6 +6,22 @@
 #include "cli/listing.h"
 #include "cli/terminal.h"
 
+static void print_fleet(const json_t *fleet, struct arena *arena)
+{
+    const char *name = terminal_member(fleet, "name", "-", arena);
+    const char *trouble = terminal_member(fleet, "trouble", NULL, arena);
+    const json_t *problems = json_object_get(fleet, "problems");
+    if (json_is_true(json_object_get(fleet, "open")))
+        printf("in a fleet as %s, at revision %lld\n", name,
+               json_integer_value(json_object_get(fleet, "revision")));
+    else
+        listing_warn("the fleet's sandboxes are closed until %s hears from etcd", name);
+    if (trouble)
+        listing_warn("%s", trouble);
+    for (size_t i = 0; i < json_array_size(problems); i++)
+        listing_warn_of_problem(name, json_array_get(problems, i));
+}
+
 static void print_status(const json_t *status, bool is_serving)
 {
     struct arena arena = {0};
@@ -15,6 +31,8 @@ static void print_status(const json_t *status, bool is_serving)
            json_integer_value(json_object_get(status, "pid")),
            json_integer_value(json_object_get(status, "workers")));
     listing_print(json_object_get(status, "sandboxes"));
+    if (json_object_get(status, "fleet"))
+        print_fleet(json_object_get(status, "fleet"), &arena);
 
     const json_t *revoked = json_object_get(status, "revoked_secrets");
     for (size_t i = 0; i < json_array_size(revoked); i++)

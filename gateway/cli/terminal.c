@@ -56,3 +56,29 @@ bool terminal_has_colour(void)
     return isatty(STDOUT_FILENO) && slice_of(getenv("NO_COLOR")).len == 0 &&
            !slice_equal(slice_of(getenv("TERM")), S("dumb"));
 }
+
+void terminal_print_table(const json_t *rows, const char *const *keys)
+{
+    struct arena arena = {0};
+    size_t count = json_array_size(rows);
+    struct buffer *lines = ARENA_NEW(&arena, struct buffer, count + 1);
+    for (size_t indent = 0; *keys; keys++) {
+        size_t width = 0;
+        for (size_t i = 0; i <= count; i++) {
+            const json_t *row = i ? json_array_get(rows, i - 1) : NULL;
+            const char *cell =
+                !row ? arena_copy_upper(&arena, slice_of(*keys)).data
+                : json_is_integer(json_object_get(row, *keys))
+                    ? arena_printf(&arena, "%lld", json_integer_value(json_object_get(row, *keys)))
+                    : terminal_member(row, *keys, "-", &arena);
+            buffer_printf(&lines[i], "%*s%s", (int)(indent - buffer_len(&lines[i])), "", cell);
+            width = size_max(width, strlen(cell));
+        }
+        indent += width + 2;
+    }
+    for (size_t i = 0; i <= count; i++) {
+        puts(buffer_string(&lines[i]));
+        buffer_free(&lines[i]);
+    }
+    arena_free(&arena);
+}

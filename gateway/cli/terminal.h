@@ -12,6 +12,9 @@ const char *terminal_text(struct slice text, struct arena *arena);
 const char *terminal_member(const json_t *object, const char *key, const char *fallback,
                             struct arena *arena);
 
+/* A column for each of `keys`, which ends in NULL, and a row for each object. */
+void terminal_print_table(const json_t *rows, const char *const *keys);
+
 /* Such as "812B" or "4.3KiB". */
 const char *terminal_size(json_int_t bytes, struct arena *arena);
 

@@ -1,1 +1,1 @@
-postern_module(demo SOURCES demo.c stage.c vendor.c USES base HIDES ca dns http io)
+postern_module(demo SOURCES demo.c stage.c vendor.c USES base HIDES bridge ca dns http io)

@@ -1,6 +1,5 @@
 #include "demo/stage.h"
 
-#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -14,6 +13,8 @@
 
 #include "base/arena.h"
 #include "base/file.h"
+#include "bridge/veth.h"
+#include "io/namespace.h"
 
 pid_t stage_fork(int namespace)
 {
@@ -31,6 +32,7 @@ pid_t stage_start(int namespace, const char *const *argv, int output)
     pid_t pid = stage_fork(namespace);
     if (pid != 0)
         return pid;
+    veth_settle("eth0"); /* the guest's, if this is its namespace */
     if (dup2(output, STDOUT_FILENO) >= 0 && dup2(output, STDERR_FILENO) >= 0)
         execvp(argv[0], (char *const *)argv);
     fprintf(stderr, "cannot run %s; is it installed?\n", argv[0]);
@@ -60,24 +62,11 @@ int stage_run(int namespace, const char *const *argv, struct buffer *output)
     return status;
 }
 
-static bool become_root(struct arena *arena, struct error *error)
-{
-    struct slice uid_map = slice_of(arena_printf(arena, "0 %u 1", geteuid()));
-    struct slice gid_map = slice_of(arena_printf(arena, "0 %u 1", getegid()));
-    return (unshare(CLONE_NEWUSER) == 0 || FAIL_ERRNO(error, "cannot make a user namespace")) &&
-           file_overwrite("/proc/self/setgroups", S("deny"), error) &&
-           file_overwrite("/proc/self/uid_map", uid_map, error) &&
-           file_overwrite("/proc/self/gid_map", gid_map, error);
-}
-
-static bool leave_host(struct arena *arena, struct error *error)
+static bool leave_host(struct error *error)
 {
     const int namespaces = CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWUTS;
-    bool ok = unshare(namespaces) == 0 ||
-              (become_root(arena, error) &&
-               (unshare(namespaces) == 0 || FAIL_ERRNO(error, "cannot make namespaces")));
-    return ok ||
-           FAIL_CONTEXT(error, "user namespaces are restricted here, so run the demo as root");
+    return unshare(namespaces) == 0 || namespace_enter_user(0, 0, namespaces, error) ||
+           FAIL_CONTEXT(error, "the demo needs root here");
 }
 
 /* The host's resolver, caches and client settings stay out of the story, and nothing reaches a
@@ -112,56 +101,27 @@ static bool replace_environment(struct arena *arena, struct error *error)
            FAIL_ERRNO(error, "cannot reset the environment");
 }
 
-/* Makes a network namespace and stays in it. The descriptor is for children to inherit. */
-static int new_namespace(void)
+static bool wire(struct stage *stage, struct error *error)
 {
-    return unshare(CLONE_NEWNET) == 0 ? open("/proc/self/ns/net", O_RDONLY) : -1;
-}
-
-static bool configure(int namespace, const char *commands, struct error *error)
-{
-    struct buffer output = {0};
-    unlink("ip.batch");
-    bool ok =
-        file_create_once("ip.batch", slice_of(commands), 0600, error) &&
-        (stage_run(namespace, (const char *[]){"ip", "-batch", "ip.batch", NULL}, &output) == 0 ||
-         FAIL(error, "cannot wire the demo with iproute2: %s", buffer_string(&output)));
-    buffer_free(&output);
-    return ok;
-}
-
-static bool wire(struct stage *stage, struct arena *arena, struct error *error)
-{
-    stage->guest = new_namespace();
-    stage->vendor = new_namespace();
-    stage->gateway = new_namespace();
-    if (stage->guest < 0 || stage->vendor < 0 || stage->gateway < 0)
-        return FAIL_ERRNO(error, "cannot make network namespaces");
-
-    return configure(
-               stage->gateway,
-               arena_printf(arena,
-                            "link add " GUEST_PORT " type veth peer name eth0 address " GUEST_MAC
-                            " netns /proc/self/fd/%d\n"
-                            "link add uplink0 type veth peer name eth0 netns /proc/self/fd/%d\n"
-                            "address add 198.51.100.1/24 dev uplink0\n"
-                            "link set uplink0 up\n",
-                            stage->guest, stage->vendor),
-               error) &&
-           configure(stage->vendor,
-                     "address add " VENDOR_ADDRESS "/24 dev eth0\nlink set eth0 up\n", error) &&
-           configure(stage->guest,
-                     "address add " GUEST_ADDRESS "/24 dev eth0\n"
-                     "link set eth0 up\n"
-                     "route add default via 192.0.2.1\n",
-                     error);
+    return (stage->guest = namespace_new_network(error)) >= 0 &&
+           (stage->vendor = namespace_new_network(error)) >= 0 &&
+           (stage->gateway = namespace_new_network(error)) >= 0 &&
+           namespace_enter_network(stage->gateway, error) &&
+           veth_add(GUEST_PORT, stage->guest, GUEST_MAC, error) &&
+           veth_add("uplink0", stage->vendor, NULL, error) &&
+           veth_configure("uplink0", "198.51.100.1", NULL, error) &&
+           namespace_enter_network(stage->vendor, error) &&
+           veth_configure("eth0", VENDOR_ADDRESS, NULL, error) &&
+           namespace_enter_network(stage->guest, error) &&
+           veth_configure("eth0", GUEST_ADDRESS, "192.0.2.1", error) &&
+           namespace_enter_network(stage->gateway, error);
 }
 
 bool stage_build(struct stage *stage, struct error *error)
 {
     struct arena arena = {0};
-    bool ok = leave_host(&arena, error) && replace_folders(error) &&
-              replace_environment(&arena, error) && wire(stage, &arena, error);
+    bool ok = leave_host(error) && replace_folders(error) && replace_environment(&arena, error) &&
+              wire(stage, error);
     arena_free(&arena);
     return ok;
 }

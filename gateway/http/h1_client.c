@@ -161,6 +161,8 @@ static size_t on_data(void *owner, struct slice bytes)
         else if (event == H1_TOO_LARGE)
             close_client(client, CONN_RESET, "The origin's reply has too large a head.");
     }
+    if (client->leg.conn)
+        conn_note_held(client->leg.conn, arena_size(&client->parser.arena));
     return bytes.len - rest.len; /* what came with a 101 is the tunnel's */
 }
 

@@ -250,6 +250,8 @@ static size_t on_data(void *owner, struct slice bytes)
         event = h1_parse(&server->parser, &rest);
         take_event(server, event);
     }
+    if (server->leg.conn)
+        conn_note_held(server->leg.conn, arena_size(&server->parser.arena));
     if (server->leg.conn && rest.len)
         conn_pause(server->leg.conn);
     return bytes.len - rest.len;

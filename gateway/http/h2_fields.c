@@ -16,7 +16,8 @@ static void add(struct h2_block *block, struct slice name, struct slice value, b
 
 static struct slice decimal(uint64_t number, struct arena *arena)
 {
-    return slice_of(arena_printf(arena, "%llu", (unsigned long long)number));
+    struct digits digits;
+    return arena_copy(arena, slice_of_number(&digits, number, 10));
 }
 
 struct h2_block h2_block_make(const struct head *head, const struct fields *fields,

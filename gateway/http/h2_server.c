@@ -7,7 +7,8 @@
 
 enum {
     EARLY_RESETS_BURST = 1000,
-    HOLDING_MS = 250
+    HOLDING_MS = 250,
+    USEFUL_WINDOW_MIN = 16384 /* one frame */
 };
 
 struct h2_server {
@@ -58,11 +59,18 @@ static void write_refusal(struct h2_stream *stream, struct fault fault)
  */
 static void stop_unwanted_request(struct h2_stream *stream)
 {
-    nghttp2_session *nghttp2 = stream->session->nghttp2;
-    if (!stream_is_joined(&stream->stream) &&
-        nghttp2_session_get_stream_local_close(nghttp2, stream->id) == 1 &&
-        nghttp2_session_get_stream_remote_close(nghttp2, stream->id) == 0)
+    if (!stream_is_joined(&stream->stream) && stream->has_sent_end &&
+        nghttp2_session_get_stream_remote_close(stream->session->nghttp2, stream->id) == 0)
         h2_stream_reset(stream, NGHTTP2_NO_ERROR);
+}
+
+/* Some clients lose a reply to the reset that follows it, so a body that fits its window may end by
+ * itself. A longer one would wait for ever. */
+static void stop_stuck_request(struct h2_stream *stream)
+{
+    if (nghttp2_session_get_stream_local_window_size(stream->session->nghttp2, stream->id) <
+        USEFUL_WINDOW_MIN)
+        stop_unwanted_request(stream);
 }
 
 static void on_abort(struct stream *self, struct fault fault)
@@ -83,11 +91,13 @@ static void on_abort(struct stream *self, struct fault fault)
 static void on_frame_sent(struct h2_stream *stream, const nghttp2_frame *frame)
 {
     if (frame->hd.type == NGHTTP2_RST_STREAM &&
-        frame->rst_stream.error_code == NGHTTP2_PROTOCOL_ERROR)
+        frame->rst_stream.error_code == NGHTTP2_PROTOCOL_ERROR) {
         stream_abort(&stream->stream, fault_of(REASON_MALFORMED_REQUEST,
                                                "The body does not have its declared length."));
-    else if (frame->hd.type == NGHTTP2_DATA || frame->hd.type == NGHTTP2_HEADERS)
-        stop_unwanted_request(stream);
+    } else if (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) {
+        stream->has_sent_end = true; /* nghttp2 notes it only after this call */
+        stop_stuck_request(stream);
+    }
 }
 
 static void open_stream(struct h2_session *session, struct stream *stream)
@@ -158,6 +168,11 @@ static void on_offence(struct h2_session *session, struct h2_stream *stream, str
 {
     struct stream unattached = {.ops = &(struct stream_ops){0}};
     struct stream *reporter = stream ? &stream->stream : &unattached;
+
+    /* A request that is answered has its record. curl ends a refused body short of its length. */
+    if (stream && stream->has_written_end && !stream_is_joined(reporter) &&
+        fault.reason == REASON_MALFORMED_REQUEST)
+        return;
     if (!stream_is_joined(reporter))
         open_stream(session, reporter);
     stream_abort(reporter, fault);
@@ -202,6 +217,7 @@ void h2_serve(struct conn *conn, const struct server_events *events, void *owner
         .on_head = on_head,
         .release_head = release_head,
         .on_frame_sent = on_frame_sent,
+        .on_unread_body = stop_stuck_request,
         .on_offence = on_offence,
         .on_stream_closed = on_stream_closed,
         .on_closed = on_closed,

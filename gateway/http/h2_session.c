@@ -1,8 +1,9 @@
 #include "http/h2_session.h"
 
+#include <stdalign.h>
 #include <stdlib.h>
 
-#include "base/guarded.h"
+#include "base/alloc.h"
 #include "base/random.h"
 #include "http/server.h"
 
@@ -18,6 +19,7 @@ static void reap(struct task *task)
 {
     struct h2_session *session = CONTAINER_OF(task, struct h2_session, send);
     nghttp2_session_del(session->nghttp2);
+    charge_close(&session->charge);
     free(session);
 }
 
@@ -55,6 +57,12 @@ static void write_frame(struct h2_session *session, const uint8_t *bytes, size_t
     explicit_bzero((uint8_t *)bytes + 9, len - 9);
 }
 
+/* After input and output. Whatever else the library is given, output follows. */
+static void recharge(struct h2_session *session)
+{
+    charge_set(&session->charge, RESOURCE_MEMORY, session->allocated);
+}
+
 static void send_frames(struct task *task)
 {
     struct h2_session *session = CONTAINER_OF(task, struct h2_session, send);
@@ -65,6 +73,7 @@ static void send_frames(struct task *task)
         if (len > 0)
             write_frame(session, bytes, (size_t)len);
     }
+    recharge(session);
 
     bool is_over = !nghttp2_session_want_read(session->nghttp2) &&
                    !nghttp2_session_want_write(session->nghttp2);
@@ -182,16 +191,31 @@ static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, v
     return 0;
 }
 
+static nghttp2_ssize feed(struct h2_session *session, struct slice bytes)
+{
+    session->unfolded = 0;
+    return nghttp2_session_mem_recv2(session->nghttp2, (const uint8_t *)bytes.data, bytes.len);
+}
+
 static size_t on_data(void *owner, struct slice bytes)
 {
     struct h2_session *session = owner;
-    nghttp2_ssize result =
-        nghttp2_session_mem_recv2(session->nghttp2, (const uint8_t *)bytes.data, bytes.len);
+    nghttp2_ssize result = feed(session, bytes);
+    bool has_paused = result >= 0 && session->unfolded > H2_UNFOLDED_MAX;
+    recharge(session);
+    h2_session_flush(session);
+    if (has_paused && (size_t)result < bytes.len && session->conn) {
+        conn_pause(session->conn);
+        conn_resume(session->conn);
+        return (size_t)result;
+    }
+
+    if (has_paused)
+        result = feed(session, S("")); /* the frame ends only at the next call */
     if (result == NGHTTP2_ERR_TOO_MANY_CONTINUATIONS)
         h2_session_expel(session, fault_head_too_large());
     else if (result < 0)
         h2_session_expel(session, result == NGHTTP2_ERR_FLOODED ? fault_flood() : fault_protocol());
-    h2_session_flush(session);
     return bytes.len;
 }
 
@@ -215,28 +239,47 @@ static void fill_randomly(uint8_t *out, size_t size)
     random_fill(out, size);
 }
 
-static void *on_malloc(size_t size, void *unused)
+/* It precedes each of the library's allocations. Asking the allocator would cost a cache miss. */
+struct label {
+    alignas(max_align_t) size_t size;
+};
+
+static void *on_malloc(size_t size, void *context)
 {
-    (void)unused;
-    return malloc(size);
+    struct h2_session *session = context;
+    assert(size <= SIZE_MAX - sizeof(struct label));
+    struct label *label = alloc_resize(NULL, sizeof *label + size);
+    label->size = size;
+    session->allocated += 2 * sizeof *label + size; /* the allocator has a label too */
+    return label + 1;
 }
 
-static void *on_calloc(size_t count, size_t size, void *unused)
+/* The library copies each head, and a request's may hold a credential. */
+static void on_free(void *memory, void *context)
 {
-    (void)unused;
-    return calloc(count, size);
+    struct h2_session *session = context;
+    if (!memory)
+        return;
+    struct label *label = (struct label *)memory - 1;
+    session->allocated -= 2 * sizeof *label + label->size;
+    if (!session->role->is_server)
+        explicit_bzero(memory, label->size);
+    free(label);
 }
 
-static void *on_realloc(void *old, size_t size, void *unused)
+static void *on_calloc(size_t count, size_t size, void *session)
 {
-    (void)unused;
-    return realloc(old, size);
+    assert(size == 0 || count <= SIZE_MAX / size);
+    return memset(on_malloc(count * size, session), 0, count * size);
 }
 
-static void on_free(void *memory, void *unused)
+static void *on_realloc(void *old, size_t size, void *session)
 {
-    (void)unused;
-    wipe_and_free(memory);
+    void *memory = on_malloc(size, session);
+    if (old)
+        memcpy(memory, old, size_min(size, ((struct label *)old - 1)->size));
+    on_free(old, session);
+    return memory;
 }
 
 static nghttp2_session *make_nghttp2(struct h2_session *session)
@@ -258,11 +301,9 @@ static nghttp2_session *make_nghttp2(struct h2_session *session)
     nghttp2_option_set_stream_reset_rate_limit(options, UINT32_MAX, UINT32_MAX);
 
     nghttp2_session *nghttp2 = NULL;
-    nghttp2_mem wiping = {NULL, on_malloc, on_free, on_calloc,
-                          on_realloc}; /* it copies each head */
-    if ((session->role->is_server
-             ? nghttp2_session_server_new2(&nghttp2, callbacks, session, options)
-             : nghttp2_session_client_new3(&nghttp2, callbacks, session, options, &wiping)) != 0)
+    nghttp2_mem memory = {session, on_malloc, on_free, on_calloc, on_realloc};
+    if ((session->role->is_server ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(
+            &nghttp2, callbacks, session, options, &memory) != 0)
         abort();
     nghttp2_option_del(options);
     nghttp2_session_callbacks_del(callbacks);
@@ -278,6 +319,7 @@ void h2_session_start(struct h2_session *session, const struct h2_role *role, st
 
     *session = (struct h2_session){.role = role, .loop = conn_loop(conn), .conn = conn};
     list_init(&session->streams);
+    charge_open(&session->charge, conn_share(conn));
     session->nghttp2 = make_nghttp2(session);
 
     const nghttp2_settings_entry settings[] = {

@@ -16,6 +16,7 @@ struct h2_stream {
     struct h2_session *session;
     struct node in_session;
     struct task reap;
+    struct charge charge;
     int32_t id;
     size_t window;     /* that the other end is given */
     uint64_t consumed; /* of what it has sent */
@@ -31,7 +32,8 @@ struct h2_stream {
     /* What waits to be written. */
     struct buffer body;
     struct fields trailers;
-    bool has_written_head, has_sent_head, has_written_end, is_waiting_for_body, must_reset;
+    bool has_written_head, has_sent_head, has_sent_end, has_written_end, is_waiting_for_body,
+        must_reset;
 
     struct arena kept; /* for `trailers` and `held` */
     struct head held;  /* a request's, until it is known whether a body follows */
@@ -46,9 +48,10 @@ struct h2_role {
     uint32_t stream_window; /* at first; it grows for a stream whose body keeps moving */
     const struct stream_ops *stream_ops;
     void (*on_head)(struct h2_stream *stream, bool has_ended);
-    /* These two may be NULL; the first only if the role never holds a head. */
+    /* These three may be NULL; the first only if the role never holds a head. */
     void (*release_head)(struct h2_stream *stream, bool has_body);
     void (*on_frame_sent)(struct h2_stream *stream, const nghttp2_frame *frame);
+    void (*on_unread_body)(struct h2_stream *stream);
     /* Aborts the neutral stream, if that is still joined. */
     void (*on_stream_closed)(struct h2_stream *stream, uint32_t error_code);
     /* The peer broke the protocol or a limit. `stream` is NULL if that ends the whole session. */
@@ -62,17 +65,25 @@ struct h2_session {
     struct loop *loop;
     struct conn *conn; /* NULL once closed */
     nghttp2_session *nghttp2;
+    struct charge charge; /* for what the library holds */
+    size_t allocated;
     struct list streams;
+    struct h2_stream *reading; /* the one whose header block began last, or NULL */
     size_t stream_count;
     size_t queued;        /* body that waits in all streams */
     size_t window_growth; /* of all streams */
     uint64_t frames_heard;
+    size_t unfolded; /* the size of the fields that the present input has given */
 
     struct task send;
     struct deadline idle, head_due;
     struct bucket empty_frames;
     bool has_offended;
 };
+
+/* A few bytes can unfold into a whole head. Past this, the rest of the input waits for its next
+ * turn. */
+#define H2_UNFOLDED_MAX (128 * KIB)
 
 enum {
     H2_STREAMS_MAX = 128

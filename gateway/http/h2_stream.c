@@ -11,6 +11,13 @@ enum {
     FRAME_HEADER_SIZE = 9
 };
 
+static void recharge(struct h2_stream *stream)
+{
+    charge_set(&stream->charge, RESOURCE_MEMORY,
+               sizeof *stream + arena_size(&stream->arena) + arena_size(&stream->kept) +
+                   stream->body.capacity);
+}
+
 struct h2_stream *h2_stream_new(struct h2_session *session)
 {
     struct h2_stream *stream = NEW(struct h2_stream);
@@ -21,6 +28,7 @@ struct h2_stream *h2_stream_new(struct h2_session *session)
     stream->frames_heard_before = session->frames_heard;
     list_append(&session->streams, &stream->in_session);
     session->stream_count++;
+    charge_open(&stream->charge, session->charge.share);
     return stream;
 }
 
@@ -30,6 +38,7 @@ static void reap(struct task *task)
     arena_free(&stream->arena);
     arena_free(&stream->kept);
     buffer_free(&stream->body);
+    charge_close(&stream->charge);
     free(stream);
 }
 
@@ -38,6 +47,8 @@ void h2_stream_release(struct h2_stream *stream, uint32_t error_code)
     struct h2_session *session = stream->session;
     node_remove(&stream->in_session);
     session->stream_count--;
+    if (session->reading == stream)
+        session->reading = NULL;
     session->queued -= buffer_len(&stream->body);
     session->window_growth -= stream->window - session->role->stream_window;
     deadline_clear(&stream->holding);
@@ -56,6 +67,7 @@ void h2_stream_resume(struct h2_stream *stream)
     if (stream->is_waiting_for_body)
         nghttp2_session_resume_data(stream->session->nghttp2, stream->id);
     stream->is_waiting_for_body = false;
+    recharge(stream);
     h2_session_flush(stream->session);
 }
 
@@ -134,6 +146,7 @@ static int on_send_data(nghttp2_session *nghttp2, nghttp2_frame *frame, const ui
     session->queued -= len;
     if (buffer_len(&stream->body) == 0)
         buffer_free(&stream->body);
+    recharge(stream);
 
     h2_session_note_progress(session);
     stream_send_consumed(&stream->stream, len);
@@ -150,24 +163,33 @@ static int on_begin_headers(nghttp2_session *nghttp2, const nghttp2_frame *frame
     struct h2_session *session = context;
     if (session->role->is_server)
         h2_session_expect_head(session);
-    if (frame->hd.type != NGHTTP2_HEADERS || frame->headers.cat != NGHTTP2_HCAT_REQUEST)
+    if (frame->hd.type != NGHTTP2_HEADERS || frame->headers.cat != NGHTTP2_HCAT_REQUEST) {
+        session->reading = find(nghttp2, frame->hd.stream_id);
         return 0;
-    struct h2_stream *stream = h2_stream_new(session);
-    stream->id = frame->hd.stream_id;
-    return nghttp2_session_set_stream_user_data(nghttp2, stream->id, stream);
+    }
+    session->reading = h2_stream_new(session);
+    session->reading->id = frame->hd.stream_id;
+    return nghttp2_session_set_stream_user_data(nghttp2, frame->hd.stream_id, session->reading);
 }
 
 static int on_header(nghttp2_session *nghttp2, const nghttp2_frame *frame, const uint8_t *name,
                      size_t name_len, const uint8_t *value, size_t value_len, uint8_t flags,
                      void *context)
 {
-    (void)context;
-    struct h2_stream *stream = find(nghttp2, frame->hd.stream_id);
-    if (stream)
-        h2_block_take_field(stream, slice_make(name, name_len),
-                            slice_trim(slice_make(value, value_len)),
-                            flags & NGHTTP2_NV_FLAG_NO_INDEX);
-    return 0;
+    (void)nghttp2;
+    struct h2_session *session = context;
+    struct h2_stream *stream = session->reading;
+    assert(!stream || stream->id == frame->hd.stream_id);
+    session->unfolded += name_len + value_len;
+    int result = session->unfolded > H2_UNFOLDED_MAX ? NGHTTP2_ERR_PAUSE : 0;
+    if (!stream)
+        return result;
+    const struct arena_block *newest = stream->arena.blocks;
+    h2_block_take_field(stream, slice_make(name, name_len),
+                        slice_trim(slice_make(value, value_len)), flags & NGHTTP2_NV_FLAG_NO_INDEX);
+    if (stream->arena.blocks != newest)
+        recharge(stream);
+    return result;
 }
 
 /* Left to itself, nghttp2 would drop the field and let the message through. */
@@ -188,8 +210,10 @@ static int on_data_chunk(nghttp2_session *nghttp2, uint8_t flags, int32_t id, co
     h2_session_note_progress(session);
     if (stream && stream->is_head_held)
         session->role->release_head(stream, true);
-    if (stream)
+    if (stream && stream_is_joined(&stream->stream))
         stream_send_body(&stream->stream, slice_make(bytes, len));
+    else if (stream && session->role->on_unread_body)
+        session->role->on_unread_body(stream);
     return nghttp2_session_consume_connection(nghttp2, len);
 }
 
@@ -217,6 +241,7 @@ static int on_frame(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *
         stream_send_end(&stream->stream, is_trailers ? &stream->head.fields : &(struct fields){0});
     if (is_block)
         h2_block_forget(stream);
+    recharge(stream);
     return 0;
 }
 

@@ -3,8 +3,12 @@
 void leg_write_body(struct stream *stream, struct slice bytes)
 {
     struct leg *leg = leg_of(stream);
-    if (leg->is_chunking)
-        buffer_printf(conn_output(leg->conn), "%zx\r\n", bytes.len);
+    if (leg->is_chunking) {
+        struct digits digits;
+        struct buffer *out = conn_output(leg->conn);
+        buffer_add(out, slice_of_number(&digits, bytes.len, 16));
+        buffer_add(out, S("\r\n"));
+    }
     conn_write(leg->conn, bytes);
     if (leg->is_chunking)
         conn_write(leg->conn, S("\r\n"));

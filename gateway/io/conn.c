@@ -27,7 +27,9 @@ struct conn {
     struct conn_group *group;
     struct node in_group;
     _Atomic uint64_t *count;
-    struct task settle;
+    struct charge charge;
+    size_t owner_holds;
+    struct task settle, turn;
     struct deadline closing_deadline, delivery_check;
 
     struct tls *tls;
@@ -35,11 +37,14 @@ struct conn {
     struct buffer unread; /* what the owner has not taken */
     struct buffer record; /* plain text, gathered into one TLS record */
     struct buffer unsent; /* what the kernel has not taken */
+    uint32_t last_sent, last_heard;
 
     enum conn_end end;
     enum conn_closing closing;
     bool is_dialling, is_paused, must_start_tls, must_offer_unread, must_report_drain;
     bool carries_secrets;
+    bool awaits_answer; /* to what came with the end of the handshake */
+    bool is_unwatched;  /* until its turn comes */
     bool has_ended, must_report_end, cannot_write, has_finished_writing, is_shut_down;
 };
 
@@ -48,6 +53,17 @@ static void settle(struct task *task);
 static void mark_dirty(struct conn *conn)
 {
     task_defer(conn->loop, &conn->settle, settle);
+}
+
+static void recharge(struct conn *conn)
+{
+    enum {
+        OWN_SIZE = 2048 /* with its watch, and its owner's structures */
+    };
+    charge_set(&conn->charge, RESOURCE_MEMORY,
+               OWN_SIZE + conn->owner_holds + (conn->tls ? tls_size(conn->tls) : 0) +
+                   conn->early.capacity + conn->unread.capacity + conn->record.capacity +
+                   conn->unsent.capacity);
 }
 
 static void end_with(struct conn *conn, enum conn_end end)
@@ -89,8 +105,10 @@ static void decrypt(struct conn *conn, struct slice wire)
 
     bool was_established = tls_is_established(conn->tls);
     enum tls_state state = tls_receive(conn->tls, wire, plain, &conn->unsent);
-    if (!was_established && tls_is_established(conn->tls))
+    if (!was_established && tls_is_established(conn->tls)) {
+        conn->awaits_answer = buffer_len(plain) > 0;
         report_ready(conn);
+    }
     offer(conn, buffer_view(plain));
     if (conn->carries_secrets && plain->data)
         explicit_bzero(plain->data, plain->end);
@@ -107,6 +125,7 @@ static void receive(struct conn *conn)
     ssize_t len = recv(conn->fd, wire, READ_SIZE, 0);
     if (len < 0 && (errno == EAGAIN || errno == EINTR))
         return;
+    loop_note_input(conn->loop, &conn->last_heard, len > 0 ? (size_t)len : 0);
 
     /* A failed write has used up the socket's error, so a reset then reads as a plain end. */
     if (len <= 0)
@@ -137,6 +156,73 @@ static bool wants_input(const struct conn *conn)
     return !conn->is_paused && !(conn->tls && buffer_len(&conn->unsent) > TLS_BACKLOG_MAX);
 }
 
+static void reset(struct conn *conn)
+{
+    if (conn->count)
+        --*conn->count;
+    conn->count = NULL;
+    conn->events = NULL;
+    conn->closing = CONN_RESET;
+    mark_dirty(conn);
+}
+
+static void cut(struct conn *conn)
+{
+    if (conn->events)
+        conn->events->on_end(conn->owner, CONN_CUT);
+    reset(conn);
+}
+
+static bool has_input_waiting(const struct conn *conn)
+{
+    return conn->events && (conn->must_start_tls || (conn->must_offer_unread && !conn->is_paused &&
+                                                     buffer_len(&conn->unread)));
+}
+
+static void report_input(struct conn *conn);
+
+/* Memory grows by input alone, so this is where a share that holds too much loses some. */
+static void take_input(struct conn *conn)
+{
+    struct share *share = conn->charge.share;
+    uint64_t began = share_begin_work(share);
+    if (conn->events && share_must_shed(share))
+        cut(conn);
+    else if (has_input_waiting(conn))
+        report_input(conn);
+    else if (wants_input(conn))
+        receive(conn);
+    recharge(conn);
+    share_end_work(share, began);
+}
+
+static void on_turn(struct task *task)
+{
+    struct conn *conn = CONTAINER_OF(task, struct conn, turn);
+    conn->is_unwatched = false;
+    take_input(conn);
+    mark_dirty(conn);
+}
+
+static void take_input_in_turn(struct conn *conn)
+{
+    if (share_has_turn(conn->charge.share))
+        take_input(conn);
+    else
+        share_await_turn(conn->charge.share, &conn->turn, on_turn);
+}
+
+static void on_readable(struct conn *conn)
+{
+    /* Most waits end before the next poll, and cost no system call. */
+    if (node_is_listed(&conn->turn.node)) {
+        conn->is_unwatched = true;
+        mark_dirty(conn);
+    } else {
+        take_input_in_turn(conn);
+    }
+}
+
 static void on_socket_event(void *context, int events)
 {
     struct conn *conn = context;
@@ -145,32 +231,47 @@ static void on_socket_event(void *context, int events)
     if (conn->is_dialling)
         finish_dial(conn);
     else if (events & UV_READABLE && wants_input(conn))
-        receive(conn);
+        on_readable(conn);
 }
 
-static void seal(struct conn *conn, struct slice plain)
+static void seal(struct conn *conn, struct slice plain, struct buffer *wire)
 {
-    if (plain.len && !conn->cannot_write && !tls_send(conn->tls, plain, &conn->unsent)) {
+    if (plain.len && !conn->cannot_write && !tls_send(conn->tls, plain, wire)) {
         conn->cannot_write = true;
         end_with(conn, CONN_TLS_FAILED);
     }
 }
 
-static void seal_record(struct conn *conn)
+static void seal_record(struct conn *conn, struct buffer *wire)
 {
-    seal(conn, buffer_view(&conn->record));
+    seal(conn, buffer_view(&conn->record), wire);
     buffer_free(&conn->record);
+}
+
+static void transmit(struct conn *conn, struct buffer *wire)
+{
+    struct slice bytes = buffer_view(wire);
+    if (!bytes.len || conn->cannot_write || conn->is_dialling)
+        return;
+    /* A session ticket can share a packet with the first answer, and the last bytes with the
+     * shutdown. The kernel holds them for 200 ms at most. */
+    bool has_more = conn->has_finished_writing ? !conn->is_shut_down : conn->awaits_answer;
+    conn->awaits_answer = false;
+    ssize_t len = send(conn->fd, bytes.data, bytes.len, MSG_NOSIGNAL | (has_more ? MSG_MORE : 0));
+    conn->last_sent = len > 0 ? (uint32_t)len : 0;
+    conn->cannot_write = len < 0 && errno != EAGAIN && errno != EINTR;
+    buffer_drop(wire, conn->last_sent);
 }
 
 static void flush(struct conn *conn)
 {
-    seal_record(conn);
-    struct slice bytes = buffer_view(&conn->unsent);
-    if (bytes.len && !conn->cannot_write && !conn->is_dialling) {
-        ssize_t len = send(conn->fd, bytes.data, bytes.len, MSG_NOSIGNAL);
-        if (len >= 0)
-            buffer_drop(&conn->unsent, (size_t)len);
-        conn->cannot_write = len < 0 && errno != EAGAIN && errno != EINTR;
+    /* The kernel nearly always takes a lone record whole, so that needs no buffer of its own. */
+    struct buffer *wire = buffer_len(&conn->unsent) ? &conn->unsent : &conn->loop->wire;
+    seal_record(conn, wire);
+    transmit(conn, wire);
+    if (wire != &conn->unsent) {
+        buffer_add(&conn->unsent, buffer_view(wire));
+        buffer_clear(wire);
     }
     if (conn->cannot_write || buffer_len(&conn->unsent) == 0)
         buffer_free(&conn->unsent);
@@ -195,6 +296,8 @@ static void destroy(struct conn *conn)
         conn->group->count--;
     node_remove(&conn->in_group);
     task_cancel(&conn->settle);
+    task_cancel(&conn->turn);
+    charge_close(&conn->charge);
     deadline_clear(&conn->closing_deadline);
     deadline_clear(&conn->delivery_check);
     watch_close(conn->watch);
@@ -252,9 +355,16 @@ static void report_input(struct conn *conn)
 static void settle(struct task *task)
 {
     struct conn *conn = CONTAINER_OF(task, struct conn, settle);
-    report_input(conn);
+    if (has_input_waiting(conn))
+        take_input_in_turn(conn);
+    else
+        report_input(conn);
+
+    uint64_t began = share_begin_work(conn->charge.share);
     if (conn->events || conn->closing != CONN_RESET)
         flush(conn);
+    recharge(conn);
+    share_end_work(conn->charge.share, began);
 
     if (conn->must_report_drain && conn->events && !conn->cannot_write && !conn_backlog(conn)) {
         conn->must_report_drain = false;
@@ -268,7 +378,7 @@ static void settle(struct task *task)
         destroy(conn);
     else
         watch_set(conn->watch,
-                  (wants_input(conn) ? UV_READABLE : 0) |
+                  (wants_input(conn) && !conn->is_unwatched ? UV_READABLE : 0) |
                       (conn->is_dialling || buffer_len(&conn->unsent) ? UV_WRITABLE : 0));
 }
 
@@ -301,6 +411,7 @@ void conn_own(struct conn *conn, const struct conn_events *events, void *owner)
 {
     conn->must_report_end |= conn->has_ended && owner != conn->owner;
     conn->events = events;
+    conn->owner_holds = owner == conn->owner ? conn->owner_holds : 0;
     conn->owner = owner;
     conn->is_paused = false;
     conn->must_offer_unread = true;
@@ -321,6 +432,25 @@ void conn_count_in(struct conn *conn, _Atomic uint64_t *count)
 bool conn_is_counted(const struct conn *conn)
 {
     return conn->count != NULL;
+}
+
+void conn_bill(struct conn *conn, struct share *share, bool is_with_guest)
+{
+    charge_open(&conn->charge, share);
+    charge_set(&conn->charge, RESOURCE_DESCRIPTORS, 1);
+    charge_set(&conn->charge, RESOURCE_CONNECTIONS, is_with_guest);
+    recharge(conn);
+}
+
+struct share *conn_share(const struct conn *conn)
+{
+    return conn->charge.share;
+}
+
+void conn_note_held(struct conn *conn, size_t size)
+{
+    conn->owner_holds = size;
+    recharge(conn);
 }
 
 struct loop *conn_loop(const struct conn *conn)
@@ -346,6 +476,7 @@ void conn_start_tls(struct conn *conn, struct tls *tls, struct slice received)
 struct buffer *conn_output(struct conn *conn)
 {
     conn->must_report_drain = true;
+    conn->awaits_answer = false;
     mark_dirty(conn);
     struct buffer *output = conn->tls ? &conn->record : &conn->unsent;
     output->is_secret |= conn->carries_secrets;
@@ -364,27 +495,38 @@ void conn_carry_secrets(struct conn *conn)
     conn->carries_secrets = true;
 }
 
+/* Fills the record that was begun, and seals any whole ones after it from where they lie. Returns
+ * what is left. */
+static struct slice seal_whole_records(struct conn *conn, struct slice bytes)
+{
+    /* A transfer sends much the same each time, and growing to that would copy it all again. */
+    if (!conn->unsent.data)
+        buffer_reserve(&conn->unsent, size_min(conn->last_sent, READ_SIZE) + 2 * TLS_RECORD_MAX);
+
+    struct slice filling = slice_first(bytes, -buffer_len(&conn->record) % TLS_RECORD_MAX);
+    buffer_add(&conn->record, filling);
+    seal(conn, buffer_view(&conn->record), &conn->unsent);
+    buffer_clear(&conn->record);
+    bytes = slice_skip(bytes, filling.len);
+
+    struct slice whole = slice_first(bytes, bytes.len - bytes.len % TLS_RECORD_MAX);
+    seal(conn, whole, &conn->unsent);
+    return slice_skip(bytes, whole.len);
+}
+
 void conn_write(struct conn *conn, struct slice bytes)
 {
     struct buffer *output = conn_output(conn);
-    if (conn->tls && buffer_len(output) + bytes.len >= TLS_RECORD_MAX) {
-        /* Fill the record that was begun; whole records are then sealed from where they lie. */
-        struct slice filling = slice_first(bytes, -buffer_len(output) % TLS_RECORD_MAX);
-        buffer_add(output, filling);
-        seal_record(conn);
-        bytes = slice_skip(bytes, filling.len);
-
-        struct slice whole = slice_first(bytes, bytes.len - bytes.len % TLS_RECORD_MAX);
-        seal(conn, whole);
-        bytes = slice_skip(bytes, whole.len);
-    }
+    if (conn->tls && buffer_len(output) + bytes.len >= TLS_RECORD_MAX)
+        bytes = seal_whole_records(conn, bytes);
     buffer_add(output, bytes);
+    recharge(conn);
 }
 
 static void finish_writing(struct conn *conn, bool is_complete)
 {
     bool has_failed = conn->has_ended && conn->end != CONN_FINISHED;
-    seal_record(conn);
+    seal_record(conn, &conn->unsent);
     if (conn->tls && is_complete && !has_failed && !conn->has_finished_writing)
         tls_send_close(conn->tls, &conn->unsent);
     conn->has_finished_writing = conn->must_report_drain = true;
@@ -416,16 +558,6 @@ void conn_resume(struct conn *conn)
 {
     if (conn->is_paused)
         conn_own(conn, conn->events, conn->owner);
-}
-
-static void reset(struct conn *conn)
-{
-    if (conn->count)
-        --*conn->count;
-    conn->count = NULL;
-    conn->events = NULL;
-    conn->closing = CONN_RESET;
-    mark_dirty(conn);
 }
 
 static void on_closing_overdue(struct deadline *deadline)
@@ -471,10 +603,6 @@ void conn_group_wind_down(struct conn_group *group)
 
 void conn_group_cut(struct conn_group *group)
 {
-    list_each(node, &group->members) {
-        struct conn *conn = CONTAINER_OF(node, struct conn, in_group);
-        if (conn->events)
-            conn->events->on_end(conn->owner, CONN_CUT);
-        reset(conn);
-    }
+    list_each(node, &group->members)
+        cut(CONTAINER_OF(node, struct conn, in_group));
 }

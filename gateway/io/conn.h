@@ -5,7 +5,7 @@
  * everything written during the turn goes out, in as few records and system calls as it fits. */
 #pragma once
 
-#include "io/loop.h"
+#include "io/share.h"
 #include "tls/tls.h"
 
 struct conn;
@@ -14,7 +14,7 @@ enum conn_end {
     CONN_FINISHED,   /* the peer has said all it will, and closed properly; it may still read */
     CONN_BROKEN,     /* reset, refused, or TLS that ended without close_notify */
     CONN_TLS_FAILED, /* tls_failure() says why */
-    CONN_CUT,        /* by conn_group_cut() */
+    CONN_CUT,        /* by conn_group_cut(), or because its share holds too much */
 };
 
 struct conn_events {
@@ -55,6 +55,13 @@ void conn_put_back(struct conn *conn, struct slice bytes);
 /* Has one taken from `*count` when the connection is closed or cut. */
 void conn_count_in(struct conn *conn, _Atomic uint64_t *count);
 bool conn_is_counted(const struct conn *conn);
+
+/* From now on its descriptor, its memory and its time are the share's. */
+void conn_bill(struct conn *conn, struct share *share, bool is_with_guest);
+struct share *conn_share(const struct conn *conn);
+
+/* Adds to its memory what the owner holds for it, in place of what was last said. */
+void conn_note_held(struct conn *conn, size_t size);
 
 struct loop *conn_loop(const struct conn *conn);
 const struct tls *conn_tls(const struct conn *conn);

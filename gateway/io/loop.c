@@ -11,36 +11,92 @@ enum {
     ROUNDS_PER_TURN = 4
 };
 
+/* A crowd is so much input within a millisecond. */
+enum {
+    CROWD_SENDERS = 5,
+    CROWD_BYTES = 128 << 10,
+    CROWD_MS = 3,
+    POLL_INTERVAL_NS = 200000
+};
+
 static void on_busy(uv_idle_t *handle)
 {
     (void)handle;
 }
 
+/* Runs the tasks that are queued now, and none that they queue. */
+static void run_round(struct list *queue)
+{
+    struct node end_of_round = {0};
+    list_append(queue, &end_of_round);
+    for (struct node *node; (node = list_shift(queue)) != &end_of_round;) {
+        struct task *task = CONTAINER_OF(node, struct task, node);
+        task->run(task);
+    }
+}
+
+static void run_rounds(struct loop *loop)
+{
+    for (int round = 0; round < ROUNDS_PER_TURN && !list_is_empty(&loop->tasks); round++)
+        run_round(&loop->tasks);
+}
+
+static bool has_tasks(const struct loop *loop)
+{
+    return !list_is_empty(&loop->tasks) || !list_is_empty(&loop->postponed);
+}
+
 static void run_tasks(struct loop *loop)
 {
-    for (int round = 0; round < ROUNDS_PER_TURN && !list_is_empty(&loop->tasks); round++) {
-        struct node end_of_round = {0};
-        list_append(&loop->tasks, &end_of_round);
-        for (struct node *node; (node = list_shift(&loop->tasks)) != &end_of_round;) {
-            struct task *task = CONTAINER_OF(node, struct task, node);
-            task->run(task);
-        }
+    run_rounds(loop);
+    loop->turn++;
+    if (!list_is_empty(&loop->postponed)) {
+        run_round(&loop->postponed);
+        run_rounds(loop);
     }
-    if (list_is_empty(&loop->tasks))
-        uv_idle_stop(&loop->busy);
-    else
+    if (has_tasks(loop))
         uv_idle_start(&loop->busy, on_busy);
+    else
+        uv_idle_stop(&loop->busy);
+}
+
+void loop_note_input(struct loop *loop, uint32_t *last_heard, size_t len)
+{
+    uint64_t now = loop_now(loop);
+    if (loop->input.when != now)
+        loop->input.senders = loop->input.bytes = 0;
+    loop->input.when = now;
+    loop->input.senders += *last_heard != (uint32_t)now;
+    loop->input.bytes += len;
+    *last_heard = (uint32_t)now;
+    if (loop->input.senders >= CROWD_SENDERS || loop->input.bytes >= CROWD_BYTES)
+        loop->input.crowded_until = now + CROWD_MS;
+}
+
+/* A turn that took the whole interval has had its batch, so a full core never rests. */
+static void let_input_gather(struct loop *loop)
+{
+    uint64_t now = uv_hrtime();
+    if (now < loop->input.next_poll_ns) {
+        nanosleep(&(struct timespec){.tv_nsec = (long)(loop->input.next_poll_ns - now)}, NULL);
+        now = uv_hrtime();
+    }
+    loop->input.next_poll_ns = now + POLL_INTERVAL_NS;
 }
 
 static void on_before_wait(uv_prepare_t *handle)
 {
-    run_tasks(CONTAINER_OF(handle, struct loop, before_wait));
+    struct loop *loop = CONTAINER_OF(handle, struct loop, before_wait);
+    run_tasks(loop);
+    if (loop_now(loop) < loop->input.crowded_until && !has_tasks(loop))
+        let_input_gather(loop);
 }
 
 bool loop_init(struct loop *loop, struct error *error)
 {
     *loop = (struct loop){.timer_due = UINT64_MAX};
     list_init(&loop->tasks);
+    list_init(&loop->postponed);
     int status = uv_loop_init(&loop->uv);
     if (status != 0)
         return FAIL(error, "cannot make an event loop: %s", uv_strerror(status));
@@ -59,7 +115,7 @@ void loop_run(struct loop *loop)
     do {
         run_tasks(loop);
         uv_run(&loop->uv, UV_RUN_DEFAULT);
-    } while (!list_is_empty(&loop->tasks));
+    } while (has_tasks(loop));
 
     uv_close((uv_handle_t *)&loop->before_wait, NULL);
     uv_close((uv_handle_t *)&loop->busy, NULL);
@@ -69,6 +125,20 @@ void loop_run(struct loop *loop)
     assert(status == 0);
     buffer_free(&loop->wire);
     buffer_free(&loop->plain);
+}
+
+void loop_run_until_interrupted(struct loop *loop)
+{
+    uv_ref((uv_handle_t *)&loop->before_wait);
+    uv_run(&loop->uv, UV_RUN_DEFAULT);
+    uv_unref((uv_handle_t *)&loop->before_wait);
+}
+
+uint64_t uptime_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
 static struct deadline *earliest_deadline(struct loop *loop)

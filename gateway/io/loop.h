@@ -29,7 +29,17 @@ struct loop {
     uv_loop_t uv;
     uv_prepare_t before_wait;
     uv_idle_t busy; /* keeps the loop from sleeping while tasks are left */
-    struct list tasks;
+    struct list tasks, postponed;
+
+    uint64_t turn;
+    uintptr_t last_share; /* that worked; see share.h */
+    uint64_t shared_until;
+
+    /* The input of one millisecond, and what follows from it. See loop_note_input(). */
+    struct {
+        uint64_t when, senders, bytes;
+        uint64_t crowded_until, next_poll_ns;
+    } input;
 
     /* Deadlines of one duration fall due in the order they were set, so each duration gets a plain
      * queue and pushing a deadline back costs a few stores. */
@@ -51,11 +61,22 @@ MUST_CHECK bool loop_init(struct loop *loop, struct error *error);
  * keep it running. */
 void loop_run(struct loop *loop);
 
+/* For a command that has nothing else to do: runs until loop_interrupt(), which must come. */
+void loop_run_until_interrupted(struct loop *loop);
+
+static inline void loop_interrupt(struct loop *loop)
+{
+    uv_stop(&loop->uv);
+}
+
 /* Milliseconds on a monotonic clock, as of this turn. */
 static inline uint64_t loop_now(const struct loop *loop)
 {
     return uv_now(&loop->uv);
 }
+
+/* Unlike that clock, this one goes on while the machine is suspended. */
+uint64_t uptime_ms(void);
 
 /* After work that may have taken long, so that the next deadline counts from now. */
 static inline void loop_update_now(struct loop *loop)
@@ -63,12 +84,26 @@ static inline void loop_update_now(struct loop *loop)
     uv_update_time(&loop->uv);
 }
 
+/* A loop that is fed by many senders, or in bulk, spends much of its time on being woken for each
+ * packet. It then lets input gather for a moment between polls, as a network card does. A lone
+ * exchange of small messages never waits. `*last_heard` is the sender's own, and starts as 0. */
+void loop_note_input(struct loop *loop, uint32_t *last_heard, size_t len);
+
 /* Queues `task`, unless it is queued already. */
 static inline void task_defer(struct loop *loop, struct task *task, void (*run)(struct task *task))
 {
     task->run = run;
     if (!node_is_listed(&task->node))
         list_append(&loop->tasks, &task->node);
+}
+
+/* The same, for work that has had its turn. It runs after all that is queued, and once a turn. */
+static inline void task_postpone(struct loop *loop, struct task *task,
+                                 void (*run)(struct task *task))
+{
+    task->run = run;
+    if (!node_is_listed(&task->node))
+        list_append(&loop->postponed, &task->node);
 }
 
 static inline void task_cancel(struct task *task)

@@ -40,8 +40,10 @@ bool socket_set(int fd, int level, int option, int value)
 
 bool socket_tune_tcp(int fd)
 {
-    /* A minute is below the idle limit of the common NAT gateways. */
+    /* A minute is below the idle limit of the common NAT gateways. Without the low mark, the kernel
+     * would hold megabytes for each peer that has stopped reading. */
     return socket_set(fd, IPPROTO_TCP, TCP_NODELAY, 1) &&
+           socket_set(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, 256 << 10) &&
            socket_set(fd, SOL_SOCKET, SO_KEEPALIVE, 1) &&
            socket_set(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60);
 }
@@ -55,14 +57,19 @@ int socket_keep_if(bool ok, int fd)
     return ok ? fd : -1;
 }
 
-int socket_dial(int type, const struct endpoint *to)
+int socket_dial_from(struct outpost *outpost, int type, const struct endpoint *to)
 {
     union socket_address address;
     socklen_t len = socket_address_from(&address, to);
-    int fd = socket(address.any.sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int fd = outpost_socket(outpost, address.any.sa_family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     return socket_keep_if(fd >= 0 && (type != SOCK_STREAM || socket_tune_tcp(fd)) &&
                               (connect(fd, &address.any, len) == 0 || errno == EINPROGRESS),
                           fd);
+}
+
+int socket_dial(int type, const struct endpoint *to)
+{
+    return socket_dial_from(host_outpost, type, to);
 }
 
 int socket_listen(const struct endpoint *on)

@@ -3,7 +3,7 @@
 
 #include <netinet/in.h>
 
-#include "io/loop.h"
+#include "io/outpost.h"
 #include "rules/address.h"
 
 union socket_address {
@@ -25,8 +25,10 @@ int socket_keep_if(bool ok, int fd);
  * sockets inherit this from their listener. */
 MUST_CHECK bool socket_tune_tcp(int fd);
 
-/* Starts to connect a non-blocking SOCK_STREAM or SOCK_DGRAM socket. Returns it, or -1. */
+/* Starts to connect a non-blocking SOCK_STREAM or SOCK_DGRAM socket, from the host's network or
+ * from an outpost's. Returns it, or -1. */
 int socket_dial(int type, const struct endpoint *to);
+int socket_dial_from(struct outpost *outpost, int type, const struct endpoint *to);
 
 /* Returns a non-blocking listener, or -1 with errno set. */
 int socket_listen(const struct endpoint *on);

@@ -5,6 +5,8 @@
 
 struct decoder;
 
+#define DECODER_SIZE (40 * KIB) /* its window and its tables */
+
 /* NULL for any other coding. */
 struct decoder *decoder_new(struct slice coding);
 

@@ -2,6 +2,10 @@
 
 #include "base/encode.h"
 
+enum {
+    BASE64_LEN_MIN = 4 /* of a shorter value, too few digits are its own to tell it by */
+};
+
 struct writer {
     void (*take)(void *context, const struct form *form);
     void *context;
@@ -88,37 +92,74 @@ static void give_escaped(struct writer *writer, const struct form *form, size_t 
     give_json(writer, form);
 }
 
-/* The digits that depend on the value alone, when it starts `offset` bytes into a group. */
-static void give_base64(struct writer *writer, struct slice value, size_t offset,
-                        void (*encode)(struct buffer *out, struct slice bytes))
+/* The digits that depend on the value alone, when it starts `offset` bytes into a group. They
+ * borrow `digits`. */
+static struct form in_base64(struct slice value, size_t offset,
+                             void (*encode)(struct buffer *out, struct slice bytes),
+                             struct buffer *digits)
 {
     struct buffer shifted = SECRET_BUFFER;
-    struct buffer digits = SECRET_BUFFER;
     buffer_add(&shifted, slice_make("\0\0", offset));
     buffer_add(&shifted, value);
-    encode(&digits, buffer_view(&shifted));
+    buffer_clear(digits);
+    encode(digits, buffer_view(&shifted));
 
     size_t end_bit = 8 * buffer_len(&shifted);
-    struct slice own = slice_first(buffer_view(&digits), end_bit / 6);
-    struct form form = {slice_skip(own, (8 * offset + 5) / 6), offset > 0, end_bit % 6 > 0};
-    give_escaped(writer, &form, 3);
+    struct slice own = slice_first(buffer_view(digits), end_bit / 6);
     buffer_free(&shifted);
+    return (struct form){slice_skip(own, (8 * offset + 5) / 6), offset > 0, end_bit % 6 > 0};
+}
+
+static void give_base64(struct writer *writer, struct slice text)
+{
+    struct buffer digits = SECRET_BUFFER;
+    for (size_t offset = 0; offset < 3 && text.len >= BASE64_LEN_MIN; offset++) {
+        struct form form = in_base64(text, offset, encode_base64, &digits);
+        give_escaped(writer, &form, 3);
+        if (slice_has_any(form.text, "+/")) {
+            form = in_base64(text, offset, encode_base64url, &digits);
+            give_escaped(writer, &form, 3);
+        }
+    }
     buffer_free(&digits);
+}
+
+/* A query and a Basic login carry the value encoded, and an origin may encode what it got. */
+static void give_twice_encoded(struct writer *writer, struct slice value)
+{
+    struct buffer sent = SECRET_BUFFER;
+    encode_percent(&sent, value);
+    if (buffer_len(&sent) > value.len) {
+        give_percent(writer, &(struct form){buffer_view(&sent)}, &percent_styles[0]);
+        give_base64(writer, buffer_view(&sent));
+    }
+    for (size_t offset = 0; offset < 3 && value.len >= BASE64_LEN_MIN; offset++)
+        give_base64(writer, in_base64(value, offset, encode_base64, &sent).text);
+    buffer_free(&sent);
+}
+
+/* S3 lists a request's bytes so when its signature does not match, which a guest can bring about.
+ */
+static void give_byte_list(struct writer *writer, const struct form *form)
+{
+    static const char hex[] = "0123456789abcdef";
+    for (size_t i = 0; i < form->text.len; i++) {
+        uint8_t c = (uint8_t)form->text.data[i];
+        buffer_add(&writer->text,
+                   slice_skip(slice_make((char[]){' ', hex[c >> 4], hex[c & 15]}, 3), i == 0));
+    }
+    give(writer, form);
 }
 
 void forms_each(struct slice value, void (*take)(void *context, const struct form *form),
                 void *context)
 {
-    enum {
-        BASE64_LEN_MIN = 4 /* of a shorter value, too few digits are its own to tell it by */
-    };
     struct writer writer = {take, context, SECRET_BUFFER};
     const struct form plain = {value};
     give_escaped(&writer, &plain, COUNT_OF(percent_styles) - 1);
     give_percent(&writer, &plain, &percent_styles[COUNT_OF(percent_styles) - 1]);
-    for (size_t offset = 0; offset < 3 && value.len >= BASE64_LEN_MIN; offset++) {
-        give_base64(&writer, value, offset, encode_base64);
-        give_base64(&writer, value, offset, encode_base64url);
-    }
+    give_byte_list(&writer, &plain);
+    give_base64(&writer, value);
+    give_twice_encoded(&writer, value);
     buffer_free(&writer.text);
 }

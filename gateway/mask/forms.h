@@ -10,6 +10,7 @@ struct form {
     bool shares_before, shares_after;
 };
 
-/* Calls back with each form, which it borrows. The same text may come more than once. */
+/* Calls back with each form, which it borrows. The value itself comes first, and the same text may
+ * come more than once. */
 void forms_each(struct slice value, void (*take)(void *context, const struct form *form),
                 void *context);

@@ -3,7 +3,9 @@
  *
  * A guest can have its guesses repeated, and time the search. A search by first bytes would lead it
  * to the value one byte at a time. Here nothing takes longer until a whole window is right: 32
- * bytes, or three quarters of a shorter value, and from the end, since starts are often known. */
+ * bytes of a form, or three quarters of a shorter value's length, and from the end, since starts
+ * are often known. In the widest forms that is only a third as many bytes of the value. The time
+ * also shows the value's length, and whether it is ASCII. */
 #include "mask/needles.h"
 
 #include <stdlib.h>
@@ -16,8 +18,9 @@
 
 enum {
     WINDOW_MAX = 32,
-    STRIDE_MAX = 32,
-    FILTER_BITS = 15,
+    WORDS = WINDOW_MAX / sizeof(uint64_t),
+    STRIDE_MAX = 32, /* more would put whole windows in a token's guessable start */
+    FILTER_BITS = 16,
     REACH_STEP = 64
 };
 
@@ -33,9 +36,14 @@ struct probe {
     uint16_t needle, bytes_after;
 };
 
+struct hasher {
+    uint64_t key[WORDS], mask[WORDS];
+};
+
 struct needles {
     size_t holders, reach, window, stride;
-    uint32_t key[WINDOW_MAX / sizeof(uint32_t)];
+    struct hasher hasher;
+    uint64_t foreign; /* bits that the last word of no window has */
     uint8_t filter[1 << (FILTER_BITS - 3)];
     struct buffer needles, probes; /* the latter by hash */
 };
@@ -50,19 +58,34 @@ static const struct needle *needle_at(const struct needles *needles, size_t inde
     return (const struct needle *)(void *)needles->needles.data + index;
 }
 
-/* NH, as in RFC 4418: without the key, no one can choose text that collides. */
-static inline uint32_t hash_window(const struct needles *needles, const char *bytes)
+/* NH, as in RFC 4418 but on wider words: without the key, no one can choose text that collides. It
+ * reads WINDOW_MAX bytes, of which the window is the last. */
+static inline uint32_t hash_words(const struct hasher *hasher, const char *bytes)
 {
-    uint32_t words[COUNT_OF(needles->key)] = {0};
-    if (needles->window == WINDOW_MAX)
-        memcpy(words, bytes, WINDOW_MAX); /* so that it is inlined */
-    else
-        memcpy(words, bytes, needles->window);
+    __extension__ typedef unsigned __int128 product;
+    product sum = 0;
+#pragma GCC unroll 2
+    for (size_t i = 0; i < WORDS; i += 2) {
+        uint64_t first = 0;
+        uint64_t second = 0;
+        memcpy(&first, bytes + i * sizeof first, sizeof first);
+        memcpy(&second, bytes + (i + 1) * sizeof second, sizeof second);
+        sum += (product)((first & hasher->mask[i]) + hasher->key[i]) *
+               ((second & hasher->mask[i + 1]) + hasher->key[i + 1]);
+    }
+    return (uint32_t)(((uint64_t)(sum >> 64) ^ (uint64_t)sum) >> 32);
+}
 
-    uint64_t sum = 0;
-    for (size_t i = 0; i < COUNT_OF(words); i += 2)
-        sum += (uint64_t)(words[i] + needles->key[i]) * (words[i + 1] + needles->key[i + 1]);
-    return (uint32_t)(sum * UINT64_C(0x9e3779b97f4a7c15) >> 32);
+/* Of the window with which `text` ends. */
+static inline uint32_t hash_window(const struct hasher *hasher, struct slice text)
+{
+    if (text.len >= WINDOW_MAX)
+        return hash_words(hasher, text.data + text.len - WINDOW_MAX);
+    char padded[WINDOW_MAX] = {0};
+    memcpy(padded + WINDOW_MAX - text.len, text.data, text.len);
+    uint32_t hash = hash_words(hasher, padded);
+    explicit_bzero(padded, sizeof padded);
+    return hash;
 }
 
 static size_t filter_bit(uint32_t hash)
@@ -84,9 +107,9 @@ static void add_form(void *context, const struct form *form)
             return;
     buffer_add(&needles->needles, slice_make(&needle, sizeof needle));
 
-    assert(len >= needles->window + needles->stride - 1);
+    assert(len >= needles_shortest(needles));
     for (size_t after = 0; after < needles->stride; after++) {
-        struct probe probe = {hash_window(needles, form->text.data + len - after - needles->window),
+        struct probe probe = {hash_window(&needles->hasher, slice_first(form->text, len - after)),
                               (uint16_t)index, (uint16_t)after};
         needles->filter[filter_bit(probe.hash) / 8] |= (uint8_t)(1 << filter_bit(probe.hash) % 8);
         buffer_add(&needles->probes, slice_make(&probe, sizeof probe));
@@ -100,6 +123,14 @@ static int compare_probes(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
+static bool is_ascii(struct slice text)
+{
+    unsigned bits = 0;
+    for (size_t i = 0; i < text.len; i++)
+        bits |= (unsigned char)text.data[i];
+    return bits < 0x80;
+}
+
 struct needles *needles_new(struct slice value)
 {
     if (value.len == 0)
@@ -111,7 +142,10 @@ struct needles *needles_new(struct slice value)
     needles->reach = (3 * value.len / REACH_STEP + 1) * REACH_STEP;
     needles->window = size_min(WINDOW_MAX, value.len - value.len / 4);
     needles->stride = size_min(STRIDE_MAX, value.len - needles->window + 1);
-    random_fill(needles->key, sizeof needles->key);
+    random_fill(needles->hasher.key, sizeof needles->hasher.key);
+    memset((char *)needles->hasher.mask + WINDOW_MAX - needles->window, 0xff, needles->window);
+    if (is_ascii(value))
+        needles->foreign = needles->hasher.mask[WORDS - 1] & UINT64_C(0x8080808080808080);
     forms_each(value, add_form, needles);
     qsort(needles->probes.data, buffer_len(&needles->probes) / sizeof(struct probe),
           sizeof(struct probe), compare_probes);
@@ -132,6 +166,16 @@ void needles_free(struct needles *needles)
     buffer_wipe(&needles->needles);
     buffer_wipe(&needles->probes);
     free(needles);
+}
+
+bool needles_are_for(const struct needles *needles, struct slice value)
+{
+    return needles && strcmp(needle_at(needles, 0)->digest.text, digest_of(value).text) == 0;
+}
+
+size_t needles_shortest(const struct needles *needles)
+{
+    return needles->window + needles->stride - 1;
 }
 
 size_t needles_reach(const struct needles *needles)
@@ -171,6 +215,20 @@ static void try_window(const struct search *search, uint32_t hash, size_t window
         try_probe(search, probe, window_end);
 }
 
+/* Passes over binary data, which most large downloads are. No form holds a word that has a foreign
+ * bit, so the next one ends nearly its whole length later. */
+static size_t skip_foreign(const struct needles *needles, struct slice text, size_t end)
+{
+    uint64_t word = 0;
+    size_t leap = needles_shortest(needles) - size_min(needles->window, sizeof word) + 1;
+    for (; end >= sizeof word && end <= text.len; end += leap) {
+        memcpy(&word, text.data + end - sizeof word, sizeof word);
+        if (!(word & needles->foreign))
+            break;
+    }
+    return end;
+}
+
 void needles_find(const struct needles *needles, struct slice text, size_t from,
                   needles_callback *on_find, void *context)
 {
@@ -179,9 +237,9 @@ void needles_find(const struct needles *needles, struct slice text, size_t from,
 
     /* A form that ends at some byte has a probe that ends there, and at each of the stride - 1
      * bytes before. */
-    size_t first = size_max(from + 1, needles->window + stride - 1);
-    for (size_t end = first; end <= text.len; end += stride) {
-        uint32_t hash = hash_window(needles, text.data + end - needles->window);
+    size_t end = size_max(from + 1, needles_shortest(needles));
+    for (; (end = skip_foreign(needles, text, end)) <= text.len; end += stride) {
+        uint32_t hash = hash_window(&needles->hasher, slice_make(text.data, end));
         if (needles->filter[filter_bit(hash) / 8] >> filter_bit(hash) % 8 & 1)
             try_window(&search, hash, end);
     }

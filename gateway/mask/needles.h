@@ -7,12 +7,15 @@
 
 struct needles;
 
-/* It starts with one holder. NULL for an empty value; the next two accept that. */
+/* It starts with one holder. NULL for an empty value; the next three accept that. */
 struct needles *needles_new(struct slice value);
 struct needles *needles_hold(struct needles *needles);
 void needles_free(struct needles *needles);
+bool needles_are_for(const struct needles *needles, struct slice value);
 
-/* More than the longest that a find can be. Only the value's length decides it. */
+/* No more than the shortest that a find can be, and more than the longest. Only the value's length
+ * decides them. */
+size_t needles_shortest(const struct needles *needles);
 size_t needles_reach(const struct needles *needles);
 
 /* The place of a find in the text. `end` may be one past the text's own. */

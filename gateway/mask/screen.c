@@ -7,6 +7,12 @@ static struct fault unscannable(const char *detail)
     return fault_of(REASON_REPLY_UNSCANNABLE, detail);
 }
 
+static struct fault fault_compressed_message(void)
+{
+    return unscannable("The origin compressed a message, though it was asked not to, so the "
+                       "gateway cannot search it for its credential. Do not compress requests.");
+}
+
 void screen_prepare_request(struct fields *fields, struct arena *arena)
 {
     /* Without its header, each protocol is uncompressed. HTTP itself may then choose any coding. */
@@ -47,12 +53,12 @@ void screen_fields(struct screen *screen, struct fields *fields, struct arena *a
     }
 }
 
-/* Counts the content codings, and finds the last. */
-static size_t find_codings(const struct fields *fields, struct slice *last)
+/* Counts the codings in the fields of that name, and finds the last. */
+static size_t find_codings(const struct fields *fields, struct slice name, struct slice *last)
 {
     size_t count = 0;
     for (size_t i = 0; i < fields->count; i++) {
-        if (!slice_equal_nocase(fields->items[i].name, S("content-encoding")))
+        if (!slice_equal_nocase(fields->items[i].name, name))
             continue;
         for (struct slice list = fields->items[i].value; list.len;) {
             struct slice coding = slice_trim(slice_split(&list, ','));
@@ -70,8 +76,16 @@ static size_t find_codings(const struct fields *fields, struct slice *last)
 static struct fault choose_decoder(struct screen *screen, struct head *head)
 {
     struct slice coding = {0};
-    size_t count = find_codings(&head->fields, &coding);
-    if (count == 0 || !head->has_body || (head->has_length && head->length == 0))
+    if (!head->has_body || (head->has_length && head->length == 0))
+        return (struct fault){0};
+
+    /* As in gRPC-Web's text form: no flag can be read that would show a compressed message. */
+    if (screen->framing.kind != FRAMING_GRPC &&
+        find_codings(&head->fields, S("grpc-encoding"), &coding))
+        return fault_compressed_message();
+
+    size_t count = find_codings(&head->fields, S("content-encoding"), &coding);
+    if (count == 0)
         return (struct fault){0};
 
     screen->decoder = count == 1 && head->status != 206 ? decoder_new(coding) : NULL;
@@ -91,6 +105,9 @@ struct fault screen_head(struct screen *screen, struct head *head, struct arena 
     screen->framing = framing_for(head);
     if (head->status >= 200)
         fault = choose_decoder(screen, head);
+    /* A body of known length is one message, whose end need not be held back. */
+    if (screen->framing.kind == FRAMING_NONE && head->has_length)
+        screen->framing.left = head->length;
     head->phrase = masker_apply(&screen->masker, head->phrase, arena);
     screen_fields(screen, &head->fields, arena);
     return fault;
@@ -99,8 +116,12 @@ struct fault screen_head(struct screen *screen, struct head *head, struct arena 
 static void emit_text(struct screen *screen, size_t len)
 {
     screen->owed -= len;
-    if (len)
-        screen->emit(screen->context, masker_take(&screen->masker, len));
+    while (len) {
+        struct slice bytes = masker_take(&screen->masker, len);
+        assert(bytes.len > 0);
+        len -= bytes.len;
+        screen->emit(screen->context, bytes);
+    }
 }
 
 /* All of it is searched before any is passed on, so that a value is masked whole even where a
@@ -133,11 +154,7 @@ static struct fault pass(struct screen *screen, struct slice bytes)
     emit_text(screen, masker_settled(&screen->masker));
     masker_trim(&screen->masker);
 
-    if (searched < bytes.len)
-        return unscannable(
-            "The origin compressed a message, though it was asked not to, so the "
-            "gateway cannot search it for its credential. Do not compress requests.");
-    return (struct fault){0};
+    return searched < bytes.len ? fault_compressed_message() : (struct fault){0};
 }
 
 static struct fault fault_damaged(void)
@@ -170,6 +187,13 @@ struct fault screen_end(struct screen *screen)
         return fault_damaged();
     emit_text(screen, screen->owed);
     return (struct fault){0};
+}
+
+size_t screen_size(const struct screen *screen)
+{
+    const struct masker *masker = &screen->masker;
+    return masker->sought_count * sizeof(struct needles *) + masker->text.capacity +
+           masker->marks.capacity + masker->masked.capacity + (screen->decoder ? DECODER_SIZE : 0);
 }
 
 void screen_free(struct screen *screen)

@@ -32,4 +32,7 @@ bool screen_is_behind(const struct screen *screen);
 /* Emits what was held back. */
 struct fault screen_end(struct screen *screen);
 
+/* About the memory that it holds. */
+size_t screen_size(const struct screen *screen);
+
 void screen_free(struct screen *screen);

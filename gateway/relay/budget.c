@@ -1,7 +1,5 @@
 #include "relay/budget.h"
 
-#define SECOND_NS UINT64_C(1000000000)
-
 /* A `limit` of 0 is none. */
 static bool take(_Atomic uint64_t *used, uint64_t limit, uint64_t amount, uint64_t ahead)
 {
@@ -28,25 +26,16 @@ struct fault budget_take_connection(struct sandbox *sandbox, struct conn *conn)
     return (struct fault){0};
 }
 
-/* Each request runs up a debt of time, which may grow to one second. */
 struct fault budget_take_request(struct sandbox *sandbox)
 {
     uint64_t rate = sandbox->policy->limits.requests_per_second;
-    if (!rate)
+    if (!rate || pace_take(&sandbox->usage->requests, uv_hrtime(), SECOND_NS / rate, SECOND_NS))
         return (struct fault){0};
-
-    uint64_t seen = atomic_load(&sandbox->usage->paid_until_ns);
-    for (;;) {
-        uint64_t now = uv_hrtime();
-        uint64_t paid_until = (seen > now ? seen : now) + SECOND_NS / rate;
-        if (paid_until > now + SECOND_NS)
-            return (struct fault){.reason = REASON_LIMIT_EXCEEDED,
-                                  .detail = "The sandbox sends requests faster than its policy "
-                                            "allows. Wait a second, and slow down.",
-                                  .is_temporary = true};
-        if (atomic_compare_exchange_weak(&sandbox->usage->paid_until_ns, &seen, paid_until))
-            return (struct fault){0};
-    }
+    return (struct fault){.reason = REASON_LIMIT_EXCEEDED,
+                          .detail =
+                              "The sandbox sends requests faster than its policy allows. Wait "
+                              "a second, and slow down.",
+                          .is_temporary = true};
 }
 
 struct fault budget_take_upload(struct sandbox *sandbox, uint64_t len, uint64_t announced)

@@ -26,6 +26,13 @@ static bool on_upstream(void *owner, struct cursor *body)
     return true;
 }
 
+static bool on_caps(void *owner, struct cursor *body)
+{
+    struct caps *caps = &worker_of(owner)->caps;
+    cursor_copy(body, caps, sizeof *caps);
+    return caps->handshakes_per_second && caps->dns_per_second && caps->audit_per_second;
+}
+
 static bool on_secret(void *owner, struct cursor *body)
 {
     struct change *change = owner;
@@ -67,6 +74,8 @@ static bool on_sandbox(void *owner, struct cursor *body)
     terms.ca_pem = cursor_blob(body, 2);
     terms.book = cursor_blob(body, 4);
     terms.inbound = cursor_blob(body, 2);
+    if (!cursor_finished(body))
+        return false;
 
     /* Another's connection to what is now a guest's address would be routed to that guest. */
     change->must_review_all |= !map_get(&change->worker->sandboxes_by_mark, MAP_KEY(mark));
@@ -115,6 +124,7 @@ bool worker_apply_change(void *owner, struct cursor *body)
         .handlers =
             {
                 [MESSAGE_UPSTREAM] = on_upstream,
+                [MESSAGE_CAPS] = on_caps,
                 [MESSAGE_SECRET] = on_secret,
                 [MESSAGE_POLICY] = on_policy,
                 [MESSAGE_POLICY_GONE] = on_policy_gone,

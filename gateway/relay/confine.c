@@ -23,7 +23,7 @@ static const char allowed[] =
     "brk madvise mlock mremap munmap "
     "exit exit_group futex getpid gettid restart_syscall rseq sched_getaffinity sched_yield "
     "set_robust_list rt_sigaction rt_sigprocmask rt_sigreturn "
-    "clock_getres clock_gettime getrandom gettimeofday sysinfo time uname";
+    "clock_getres clock_gettime clock_nanosleep getrandom gettimeofday sysinfo time uname";
 
 /* Libraries probe for these, and do without. */
 static const char absent[] = "access clone3 faccessat fstat io_uring_setup newfstatat open openat "
@@ -35,7 +35,7 @@ static const char for_sanitizers[] =
     "clone fstat getdents getdents64 getppid ioctl lseek mmap mprotect newfstatat open openat "
     "prctl "
     "prlimit64 "
-    "ptrace readlink sigaltstack stat wait4 nanosleep clock_nanosleep";
+    "ptrace readlink sigaltstack stat wait4 nanosleep";
 #else
 static const char for_sanitizers[] = "";
 #endif

@@ -17,7 +17,7 @@ enum {
 struct drop {
     uint32_t mark;
     uint64_t ethertype;
-    bool is_spoofed, is_dhcp;
+    bool is_spoofed, is_excess, is_dhcp;
     struct mac source;
     struct slice packet; /* its start, from the network header on */
 };
@@ -107,6 +107,8 @@ static int on_attribute(const struct nlattr *attribute, void *context)
         break;
     case NFULA_PREFIX:
         drop->is_dhcp = slice_starts_with(bytes, S("dhcp"));
+        drop->is_excess =
+            slice_starts_with(bytes, slice_of(reason_info(REASON_LIMIT_EXCEEDED)->code));
         drop->is_spoofed =
             slice_starts_with(bytes, slice_of(reason_info(REASON_SPOOFED_SOURCE)->code));
         break;
@@ -121,6 +123,18 @@ static int on_attribute(const struct nlattr *attribute, void *context)
         break;
     }
     return MNL_CB_OK;
+}
+
+static struct fault fault_for(const struct drop *drop)
+{
+    if (drop->is_spoofed)
+        return fault_of(REASON_SPOOFED_SOURCE, "The MAC or IP source is not this sandbox's.");
+    if (drop->is_excess)
+        return fault_of(REASON_LIMIT_EXCEEDED,
+                        "The sandbox connects or sends DNS queries too fast "
+                        "(caps.handshakes_per_second, caps.dns_per_second).");
+    return fault_of(REASON_PROTOCOL_NOT_ALLOWED,
+                    "Only TCP and DNS over IPv4, sent to the gateway, are let in.");
 }
 
 static int on_message(const struct nlmsghdr *message, void *context)
@@ -146,12 +160,7 @@ static int on_message(const struct nlmsghdr *message, void *context)
         .destination = slice_of(summary.destination.text),
         .port = summary.port,
     };
-    sandbox_audit(
-        sandbox, &record,
-        drop.is_spoofed
-            ? fault_of(REASON_SPOOFED_SOURCE, "The MAC or IP source is not this sandbox's.")
-            : fault_of(REASON_PROTOCOL_NOT_ALLOWED,
-                       "Only TCP and DNS over IPv4, sent to the gateway, are let in."));
+    sandbox_audit(sandbox, &record, fault_for(&drop));
     return MNL_CB_OK;
 }
 

@@ -1,20 +1,10 @@
-/* An exchange's life, and the request's way up. */
+/* An exchange's life, and its records. */
 #include <stdlib.h>
 
+#include "aws/chunks.h"
 #include "base/alloc.h"
-#include "relay/budget.h"
+#include "relay/caps.h"
 #include "relay/exchange_parts.h"
-#include "relay/internal.h"
-#include "relay/rewrite.h"
-
-enum {
-    SENDS_MAX = 11
-};
-
-static struct exchange *from_guest(struct stream *stream)
-{
-    return CONTAINER_OF(stream, struct exchange, guest);
-}
 
 struct exchange *exchange_at(struct node *node)
 {
@@ -30,25 +20,37 @@ static void audit(struct exchange *ex, struct fault fault, bool is_open)
 {
     const struct request *request = &ex->route.request;
     const struct field *traceparent = fields_find(&ex->head.fields, S("traceparent"));
-    struct record *record = &ex->record;
+    struct address_text upstream =
+        ex->has_reach ? address_text(&ex->reach.peer) : (struct address_text){0};
+    bool is_request = ex->record.event == EVENT_REQUEST;
 
-    record->is_open = is_open;
-    if (record->event == EVENT_REQUEST)
-        record->scheme = scheme_name(request->destination.scheme);
-    record->host = request->destination.host;
-    record->port = request->destination.port;
-    record->method = request->method;
-    record->path = request->path;
-    record->bytes_up = ex->sends ? ex->upload.received : 0;
-    record->upstream = slice_of(ex->upstream_address.text);
-    record->traceparent = traceparent ? traceparent->value : S("");
-    record->would_deny = slice_of(fault.reason ? NULL : reason_info(ex->verdict.waived)->code);
-    record->masked = ex->screen ? ex->screen->masker.finds : 0;
-    record_set_policy(record, ex->route.policy);
-    record->duration_ms = loop_now(loop_of(ex)) - ex->started;
-    if (fault.reason && !record->status && record->event == EVENT_REQUEST)
-        record->status = fault_status(fault);
-    sandbox_audit(ex->sandbox, record, fault);
+    struct record record = {
+        .event = ex->record.event,
+        .serial = ex->record.serial,
+        .is_open = is_open,
+        .scheme = is_request ? scheme_name(request->destination.scheme) : S(""),
+        .host = request->destination.host,
+        .port = request->destination.port,
+        .method = request->method,
+        .path = request->path,
+        .is_websocket = ex->head.is_websocket,
+        .status = ex->record.status,
+        .secret = ex->record.secret,
+        .certificate = ex->record.certificate,
+        .masked = ex->screen ? ex->screen->masker.finds : 0,
+        .upstream = slice_of(upstream.text),
+        .destination = ex->record.destination,
+        .bytes_up = ex->sends ? ex->upload.received : 0,
+        .bytes_down = ex->record.bytes_down,
+        .duration_ms = loop_now(loop_of(ex)) - ex->started,
+        .traceparent = traceparent ? traceparent->value : S(""),
+        .would_deny = slice_of(fault.reason ? NULL : reason_info(ex->verdict.waived)->code),
+        .context = ex->record.context,
+    };
+    record_set_policy(&record, ex->route.policy);
+    if (fault.reason && !record.status && is_request)
+        record.status = fault_status(fault);
+    sandbox_audit(ex->sandbox, &record, fault);
 }
 
 static void reap(struct task *task)
@@ -60,6 +62,7 @@ static void reap(struct task *task)
     guarded_wipe(&ex->certificate);
     policy_free(ex->route.policy);
     (ex->screen || ex->token_serial ? arena_wipe : arena_free)(&ex->arena);
+    charge_close(&ex->charge);
     free(ex);
 }
 
@@ -70,7 +73,7 @@ void exchange_finish(struct exchange *ex, struct fault fault)
         return;
     task_defer(loop_of(ex), &ex->reap, reap);
     node_remove(&ex->in_sandbox);
-    ex->sandbox->exchange_count--;
+    charge_set(&ex->charge, RESOURCE_REQUESTS, 0);
     exchange_release_gathered(ex);
     claim_cancel(&ex->claim);
     node_remove(&ex->waiter.node);
@@ -95,9 +98,29 @@ void exchange_note_progress(struct exchange *ex)
     deadline_set(loop_of(ex), &ex->silence, ex->sandbox->worker->settings.timeout_ms, on_silence);
 }
 
+/* A body is only ever added to, so the room beyond it is untouched, and not resident. */
+void exchange_recharge(struct exchange *ex)
+{
+    charge_set(&ex->charge, RESOURCE_MEMORY,
+               sizeof *ex + arena_size(&ex->arena) + buffer_len(&ex->upload.kept) +
+                   (ex->chunks ? ex->chunks->held.capacity : 0) + exchange_reply_size(ex));
+}
+
+struct fault exchange_blame(const struct exchange *ex, struct fault fault)
+{
+    struct fault excess = caps_check_memory(ex->sandbox);
+    return excess.reason ? excess : fault;
+}
+
 static void on_still_open(struct deadline *deadline)
 {
     audit(CONTAINER_OF(deadline, struct exchange, early_record), (struct fault){0}, true);
+}
+
+void exchange_start_clocks(struct exchange *ex)
+{
+    exchange_note_progress(ex);
+    deadline_set(loop_of(ex), &ex->early_record, EARLY_RECORD_MS, on_still_open);
 }
 
 void exchange_adopt(struct exchange *ex, const struct verdict *verdict)
@@ -110,299 +133,18 @@ void exchange_adopt(struct exchange *ex, const struct verdict *verdict)
     ex->is_spared = false;
 }
 
-static size_t size_of_fields(const struct fields *fields)
-{
-    size_t size = 0;
-    for (size_t i = 0; i < fields->count; i++)
-        size += fields->items[i].name.len + fields->items[i].value.len;
-    return size;
-}
-
-/* A head can carry data out as well as a body can, so all of it counts. */
-static struct fault take_budgets(struct exchange *ex)
-{
-    const struct head *head = &ex->head;
-    size_t size =
-        head->method.len + head->authority.len + head->target.len + size_of_fields(&head->fields);
-
-    struct fault fault = budget_take_connection(ex->sandbox, ex->arrival->conn);
-    if (!fault.reason)
-        fault = budget_take_request(ex->sandbox);
-    if (!fault.reason)
-        fault = budget_take_upload(ex->sandbox, size, head->has_length ? head->length : 0);
-    return fault;
-}
-
-/* Asks the sandbox's present policy, and gets the credentials that it grants. */
-static struct fault authorise(struct exchange *ex, struct credentials *credentials)
-{
-    const struct worker *worker = ex->sandbox->worker;
-    const struct request *request = &ex->route.request;
-    bool is_new = ex->policy_serial == 0;
-    ex->has_narrowed = false;
-    struct verdict verdict = judge_request(ex->sandbox->policy, request);
-    exchange_adopt(ex, &verdict);
-    if (verdict.fault.reason)
-        return verdict.fault;
-    if (!worker_can_audit(worker))
-        return fault_of(
-            REASON_AUDIT_UNAVAILABLE,
-            "The gateway cannot write its audit log, so it sends nothing. Try again later.");
-
-    if (ex->sandbox->exchange_count > worker->settings.connections_max)
-        return fault_of(REASON_LIMIT_EXCEEDED,
-                        "The sandbox has too many open requests. Let some finish.");
-
-    struct fault fault = {0};
-    if (verdict.binding)
-        fault = exchange_check_secrets(ex, verdict.binding->secret, verdict.binding->certificate);
-    if (!fault.reason && is_new && !destination_is_internal(&request->destination))
-        fault = take_budgets(ex);
-    return fault.reason ? fault : exchange_get_credentials(ex, credentials);
-}
-
-static void send_body(struct exchange *ex, struct slice bytes)
-{
-    if (ex->chunks)
-        exchange_send_chunks(ex, bytes);
-    else
-        stream_send_body(&ex->upstream, bytes);
-}
-
-static void send_end(struct exchange *ex)
-{
-    struct fault fault = exchange_end_chunks(ex);
-    if (fault.reason)
-        exchange_finish(ex, fault);
-    rewrite_request_fields(&ex->upload.trailers, ex->route.policy, &ex->verdict);
-    stream_send_end(&ex->upstream, &ex->upload.trailers);
-}
-
-static struct head head_to_send(struct exchange *ex, const struct credentials *credentials)
-{
-    const struct token *token = credentials->token;
-    struct head head =
-        rewrite_request(&ex->head, &ex->route.request, ex->route.policy, &ex->verdict,
-                        token ? guarded_view(&token->value) : S(""), &ex->arena);
-    if (ex->screen)
-        screen_prepare_request(&head.fields, &ex->arena);
-    exchange_drop_signer(ex);
-    if (token && ex->verdict.binding->kind == SLOT_SIGV4)
-        exchange_sign(ex, &head, credentials);
-    return head;
-}
-
-/* Sends all that there is so far. The upstream stream has just been joined; `joined` is NULL if it
- * is the gateway's own. */
-static void send_request(struct exchange *ex, const struct joined *joined,
-                         const struct credentials *credentials)
-{
-    if (joined) {
-        ex->reach = *joined->reach;
-        ex->upstream_address = address_text(&ex->reach.peer);
-    }
-    ex->sends++;
-    ex->must_dial = false;
-    exchange_note_credentials(ex, credentials);
-
-    struct head head = head_to_send(ex, credentials);
-    stream_send_head(&ex->upstream, &head);
-    upload_start(&ex->upload);
-    send_body(ex, buffer_view(&ex->upload.kept));
-    if (!joined || !joined->multiplexes)
-        upload_drop_copy(&ex->upload);
-    if (ex->upload.has_ended)
-        send_end(ex);
-}
-
-static void on_claim_done(struct claim *claim, const struct dialled *dialled);
-
-static void claim_connection(struct exchange *ex, const struct token *certificate)
-{
-    if (certificate) {
-        guarded_set(&ex->certificate, guarded_view(&certificate->value));
-        struct cursor parts = cursor_over(guarded_view(&ex->certificate));
-        ex->route.certificate.certificate = cursor_blob(&parts, 2);
-        ex->route.certificate.key = cursor_blob(&parts, 2);
-    }
-    pool_claim(&ex->sandbox->pool, &ex->claim, &ex->route, on_claim_done);
-}
-
-static void find_connection(struct exchange *ex, const struct credentials *credentials)
-{
-    struct joined joined;
-    ex->was_reused = true;
-    if (destination_is_internal(&ex->route.request.destination)) {
-        stream_join(service_open(loop_of(ex), internal_answer, ex->sandbox), &ex->upstream);
-        send_request(ex, NULL, credentials);
-    } else if (!ex->must_dial &&
-               pool_join(&ex->sandbox->pool, &ex->route, &ex->upstream, &joined)) {
-        send_request(ex, &joined, credentials);
-    } else {
-        claim_connection(ex, credentials->certificate);
-    }
-}
-
-/* Every way upstream leads through here, so the policy is asked just before anything is sent,
- * however long a dial or a token took. `dialled` is a new connection for this exchange, or NULL. */
-static void forward(struct exchange *ex, const struct dialled *dialled)
-{
-    struct pool *pool = &ex->sandbox->pool;
-    struct credentials credentials = {0};
-    struct fault fault = dialled && !dialled->conn ? dialled->fault : authorise(ex, &credentials);
-    if (dialled && !fault.reason && !reach_is_permitted(&dialled->reach, pool->dialler, &ex->route))
-        fault = fault_of(REASON_ADDRESS_FORBIDDEN,
-                         "This host's address ceased to be allowed while it was being dialled.");
-
-    uint64_t shown = ex->route.certificate_serial;
-    ex->route.certificate_serial = credentials.certificate ? credentials.certificate->serial : 0;
-    guarded_wipe(&ex->certificate);
-    bool may_go = !fault.reason && !exchange_is_waiting(ex);
-    if (may_go && dialled && shown == ex->route.certificate_serial) {
-        struct joined joined = pool_join_new(pool, &ex->route, dialled, &ex->upstream);
-        ex->was_reused = false;
-        send_request(ex, &joined, &credentials);
-        return;
-    }
-
-    conn_close(dialled ? dialled->conn : NULL, CONN_CLOSE);
-    if (fault.reason)
-        exchange_finish(ex, fault);
-    else if (may_go)
-        find_connection(ex, &credentials);
-}
-
-void exchange_forward(struct exchange *ex)
-{
-    forward(ex, NULL);
-}
-
-static void on_claim_done(struct claim *claim, const struct dialled *dialled)
-{
-    /* The operator is told the address, and the guest is not. */
-    struct exchange *ex = CONTAINER_OF(claim, struct exchange, claim);
-    if (dialled && dialled->fault.reason == REASON_ADDRESS_FORBIDDEN &&
-        dialled->reach.origins.count)
-        ex->record.destination = arena_copy(
-            &ex->arena, slice_of(address_text(&dialled->reach.origins.addresses[0]).text));
-    forward(ex, dialled);
-}
-
-/* RFC 9110 section 9.2.2. One with a body is left to its client, which knows what it meant. */
-static bool is_replayable(const struct head *head)
-{
-    static const struct slice idempotent[] = {SLICE_INIT("GET"), SLICE_INIT("HEAD"),
-                                              SLICE_INIT("OPTIONS"), SLICE_INIT("PUT"),
-                                              SLICE_INIT("DELETE")};
-    for (size_t i = 0; i < COUNT_OF(idempotent); i++)
-        if (slice_equal(head->method, idempotent[i]))
-            return !head->has_body;
-    return false;
-}
-
-bool exchange_retry(struct exchange *ex, struct fault fault)
-{
-    /* The origin may have been closing an idle connection at the very moment that it was reused. */
-    bool may_replay =
-        fault.is_unanswered && ex->was_reused && !ex->has_replayed && is_replayable(&ex->head);
-    if (!(fault.is_unprocessed || may_replay) || ex->sends == SENDS_MAX || ex->is_spared ||
-        !upload_rewind(&ex->upload))
-        return false;
-
-    if (!fault.is_unprocessed)
-        ex->has_replayed = ex->must_dial = true;
-    forward(ex, NULL);
-    return true;
-}
-
-static void on_request_head(struct stream *stream, struct head *head)
-{
-    struct exchange *ex = from_guest(stream);
-    ex->head = head_copy(head, &ex->arena);
-    ex->record.is_websocket = head->is_websocket;
-
-    struct fault fault = admit_request(ex->arrival, &ex->head, &ex->route.request, &ex->arena);
-    if (fault.reason) {
-        exchange_finish(ex, fault);
-        return;
-    }
-    exchange_note_progress(ex);
-    deadline_set(loop_of(ex), &ex->early_record, EARLY_RECORD_MS, on_still_open);
-    forward(ex, NULL);
-}
-
-/* Ends the exchange unless the guest may send `len` more bytes. */
-static bool may_send(struct exchange *ex, size_t len)
-{
-    struct fault fault = {0};
-    if (len && ex->is_spared)
-        fault = fault_of(REASON_REVOKED, "The sandbox has dropped to a narrower policy, which lets "
-                                         "it finish reading from this host, but send no more.");
-    else if (len && !destination_is_internal(&ex->route.request.destination))
-        fault = budget_take_upload(ex->sandbox, len, 0);
-    if (fault.reason)
-        exchange_finish(ex, fault);
-    return !fault.reason;
-}
-
-static void on_request_body(struct stream *stream, struct slice bytes)
-{
-    struct exchange *ex = from_guest(stream);
-    if (!may_send(ex, bytes.len))
-        return;
-    exchange_note_progress(ex);
-    upload_add(&ex->upload, bytes);
-    struct fault fault = ex->is_gathering ? exchange_gather(ex) : (struct fault){0};
-    if (fault.reason)
-        exchange_finish(ex, fault);
-    else if (ex->upload.is_sending)
-        send_body(ex, bytes);
-}
-
-static void on_request_end(struct stream *stream, struct fields *trailers)
-{
-    struct exchange *ex = from_guest(stream);
-    if (!may_send(ex, size_of_fields(trailers)))
-        return;
-    ex->upload.has_ended = true;
-    ex->upload.trailers = fields_copy(trailers, &ex->arena);
-    if (ex->upload.is_sending) {
-        send_end(ex);
-    } else if (ex->is_gathering) {
-        ex->is_gathering = false;
-        forward(ex, NULL);
-    }
-    if (!stream_is_joined(&ex->guest))
-        exchange_finish(ex, (struct fault){0});
-}
-
-static void on_reply_consumed(struct stream *stream, size_t len)
-{
-    exchange_note_progress(from_guest(stream));
-    exchange_note_reply_consumed(from_guest(stream), len);
-}
-
-static void on_guest_abort(struct stream *stream, struct fault fault)
-{
-    struct exchange *ex = from_guest(stream);
-    if (!fault.reason && !fault.detail && !ex->guest.has_ended)
-        fault.detail = "The guest's connection ended before the reply did.";
-    exchange_finish(ex, fault);
-}
-
 struct stream *exchange_open(const struct arrival *arrival)
 {
-    static const struct stream_ops guest_ops = {on_request_head, on_request_body, on_request_end,
-                                                on_reply_consumed, on_guest_abort};
-
     struct worker *worker = arrival->sandbox->worker;
     struct exchange *ex = NEW(struct exchange);
-    ex->guest.ops = &guest_ops;
+    ex->guest.ops = &exchange_guest_ops;
     ex->upstream.ops = &exchange_upstream_ops;
     ex->arrival = arrival;
     ex->sandbox = arrival->sandbox;
     ex->started = loop_now(&worker->loop);
-    ex->sandbox->exchange_count++;
+    ex->route.share = ex->sandbox->share;
+    charge_open(&ex->charge, ex->sandbox->share);
+    charge_set(&ex->charge, RESOURCE_REQUESTS, 1);
     list_append(&ex->sandbox->exchanges, &ex->in_sandbox);
     ex->record.event = arrival->is_opaque              ? EVENT_TLS
                        : arrival->scheme == SCHEME_TCP ? EVENT_TCP

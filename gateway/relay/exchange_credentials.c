@@ -88,6 +88,12 @@ struct fault exchange_get_credentials(struct exchange *ex, struct credentials *o
     return fault;
 }
 
+static void seek_recent(struct exchange *ex, const struct recent *recent)
+{
+    masker_seek(&ex->screen->masker, recent->latest);
+    masker_seek(&ex->screen->masker, recent->earlier);
+}
+
 void exchange_note_credentials(struct exchange *ex, const struct credentials *credentials)
 {
     const struct binding *binding = ex->verdict.binding;
@@ -100,7 +106,9 @@ void exchange_note_credentials(struct exchange *ex, const struct credentials *cr
 
     exchange_seek_values(ex);
     if (token && binding->masks)
-        masker_seek(&ex->screen->masker, token->needles);
+        seek_recent(ex, &token->recent);
+    if (ex->screen)
+        masker_keep_sought(&ex->screen->masker);
 }
 
 static void seek_values_of(struct exchange *ex, const struct binding *binding)
@@ -108,11 +116,9 @@ static void seek_values_of(struct exchange *ex, const struct binding *binding)
     const struct secret *secret = secret_named(ex, binding->secret);
     const struct token *token = secret ? map_get(&secret->tokens, binding->grant.text) : NULL;
     if (secret && (secret->kind == SECRET_AWS || secret->kind == SECRET_REGISTRY))
-        token = secret->latest;
-    if (token) {
-        masker_seek(&ex->screen->masker, token->needles);
-        masker_seek(&ex->screen->masker, token->earlier_needles);
-    }
+        seek_recent(ex, &secret->recent);
+    else if (token)
+        seek_recent(ex, &token->recent);
 }
 
 /* A page that no binding covers may show what another request carried. */
@@ -122,6 +128,8 @@ void exchange_seek_values(struct exchange *ex)
     ex->values_taken = ex->sandbox->worker->values_taken;
     if (request_is_raw(request))
         return;
+    if (ex->screen)
+        masker_shed(&ex->screen->masker);
     for (const struct binding *binding =
              policy_bindings_for(ex->route.policy, request->destination.host);
          binding; binding = binding->next) {

@@ -13,6 +13,7 @@ struct exchange {
     struct sandbox *sandbox;
     struct node in_sandbox;
     struct arena arena;
+    struct charge charge;
 
     struct head head;   /* as the guest sent it */
     struct route route; /* its policy is held */
@@ -23,9 +24,9 @@ struct exchange {
 
     struct claim claim;
     struct upload upload;
-    struct reach reach; /* of the connection that it was last sent on */
+    struct reach reach; /* of the connection that it was last sent on, if `has_reach` */
     unsigned sends;
-    bool was_reused, has_replayed, must_dial;
+    bool has_reach, was_reused, has_replayed, must_dial;
 
     struct token_waiter waiter;
     struct deadline awaiting;
@@ -42,9 +43,14 @@ struct exchange {
     size_t unconsumed;     /* of the reply: what the guest was sent */
     size_t uncredited;     /* and what the upstream sent */
 
-    struct address_text upstream_address;
+    /* What its records say, besides all the above. */
+    struct {
+        enum event event;
+        unsigned status;
+        uint64_t serial, bytes_down;
+        struct slice context, secret, certificate, destination;
+    } record;
     uint64_t started;
-    struct record record;
     struct deadline silence, early_record;
     struct task reap;
 };
@@ -57,12 +63,22 @@ struct credentials {
 };
 
 /* exchange.c */
-void exchange_forward(struct exchange *ex);
 void exchange_finish(struct exchange *ex, struct fault fault);
+void exchange_start_clocks(struct exchange *ex);
 void exchange_note_progress(struct exchange *ex);
+
+/* Brings what its sandbox is billed for it up to date. */
+void exchange_recharge(struct exchange *ex);
+
+/* What a codec says of a connection that was cut for its sandbox's memory is not the cause. */
+struct fault exchange_blame(const struct exchange *ex, struct fault fault);
 
 /* Takes up the sandbox's present policy, and what that says of the request. */
 void exchange_adopt(struct exchange *ex, const struct verdict *verdict);
+
+/* exchange_request.c */
+extern const struct stream_ops exchange_guest_ops;
+void exchange_forward(struct exchange *ex);
 
 /* Sends the request again, if the way in which it failed makes that safe. */
 MUST_CHECK bool exchange_retry(struct exchange *ex, struct fault fault);
@@ -72,6 +88,7 @@ extern const struct stream_ops exchange_upstream_ops;
 void exchange_add_screen(struct exchange *ex);
 void exchange_note_reply_consumed(struct exchange *ex, size_t len);
 void exchange_drop_reply(struct exchange *ex);
+size_t exchange_reply_size(const struct exchange *ex);
 
 /* exchange_credentials.c. Says why one of the two named secrets cannot be used. Either may be
  * empty. */

@@ -69,6 +69,11 @@ void exchange_drop_reply(struct exchange *ex)
         screen_free(ex->screen);
 }
 
+size_t exchange_reply_size(const struct exchange *ex)
+{
+    return (ex->held ? ex->held->body.capacity : 0) + (ex->screen ? screen_size(ex->screen) : 0);
+}
+
 static void emit(void *context, struct slice bytes)
 {
     struct exchange *ex = context;
@@ -163,6 +168,7 @@ void exchange_note_reply_consumed(struct exchange *ex, size_t len)
     ex->unconsumed -= size_min(ex->unconsumed, len);
     credit_upstream(ex);
     resume_later(ex);
+    exchange_recharge(ex);
 }
 
 static void pass_held(struct exchange *ex, struct held_reply *held)
@@ -242,6 +248,7 @@ static void on_head(struct stream *stream, struct head *head)
     } else {
         pass_head(ex, head);
     }
+    exchange_recharge(ex);
 }
 
 static void on_body(struct stream *stream, struct slice bytes)
@@ -254,6 +261,7 @@ static void on_body(struct stream *stream, struct slice bytes)
     ex->uncredited += len;
     credit_upstream(ex);
     resume_later(ex);
+    exchange_recharge(ex);
 }
 
 static void on_end(struct stream *stream, struct fields *trailers)
@@ -282,7 +290,7 @@ static void on_abort(struct stream *stream, struct fault fault)
     if (ex->held && ex->held->has_ended)
         ex->held->is_aborted = true;
     else if (!exchange_retry(ex, fault))
-        exchange_finish(ex, ex->guest.has_ended ? (struct fault){0} : fault);
+        exchange_finish(ex, ex->guest.has_ended ? (struct fault){0} : exchange_blame(ex, fault));
 }
 
 const struct stream_ops exchange_upstream_ops = {on_head, on_body, on_end, on_consumed, on_abort};

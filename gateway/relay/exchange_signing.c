@@ -89,6 +89,7 @@ void exchange_sign(struct exchange *ex, struct head *head, const struct credenti
     if (ex->verdict.binding->masks) {
         struct needles *needles = needles_new(slice_of(signer.signature.text));
         masker_seek(&ex->screen->masker, needles);
+        masker_keep_sought(&ex->screen->masker);
         needles_free(needles);
     }
     if (plan.mode == AWS_PAYLOAD_CHUNKED && head->has_body) {

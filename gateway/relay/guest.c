@@ -8,6 +8,7 @@
 #include "http/server.h"
 #include "http/tunnel.h"
 #include "relay/budget.h"
+#include "relay/caps.h"
 #include "relay/exchange.h"
 #include "relay/names.h"
 #include "tls/hello.h"
@@ -102,14 +103,17 @@ static struct verdict judge_server_name(const struct arrival *arrival)
 }
 
 /* The policy may have changed while the supervisor was being asked. */
-static void refuse_without_leaf(struct guest *guest)
+static void refuse_without_leaf(struct guest *guest, bool was_too_fast)
 {
     struct verdict verdict = judge_server_name(&guest->arrival);
     if (verdict.fault.reason)
         refuse_hello(guest, TLS_ALERT_ACCESS_DENIED, verdict.fault);
-    else if (verdict.waived)
+    else if (was_too_fast)
         refuse_hello(guest, TLS_ALERT_INTERNAL_ERROR,
-                     fault_of(REASON_LIMIT_EXCEEDED, "Too many unlisted names were asked for."));
+                     fault_of(REASON_LIMIT_EXCEEDED,
+                              verdict.waived ? "Too many unlisted names were asked for."
+                                             : "The sandbox asks for new names too fast "
+                                               "(caps.certificates_per_second)."));
     else
         refuse_hello(guest, TLS_ALERT_INTERNAL_ERROR,
                      fault_of(REASON_SECRET_UNAVAILABLE, "The sandbox's CA gave no certificate."));
@@ -117,16 +121,14 @@ static void refuse_without_leaf(struct guest *guest)
 
 static void start_tls(struct guest *guest, const struct leaf *leaf)
 {
-    struct tls *tls = NULL;
-    if (leaf)
-        tls = tls_accept(worker_of(guest)->guest_tls,
-                         &(struct tls_identity){.certificate = leaf->certificate,
-                                                .key = leaf->key,
-                                                .issuer = guest->arrival.sandbox->ca_pem,
-                                                .server_name = guest->hello.server_name,
-                                                .protocol = guest->protocol});
+    struct tls *tls = tls_accept(worker_of(guest)->guest_tls,
+                                 &(struct tls_identity){.certificate = leaf->certificate,
+                                                        .key = leaf->key,
+                                                        .issuer = guest->arrival.sandbox->ca_pem,
+                                                        .server_name = guest->hello.server_name,
+                                                        .protocol = guest->protocol});
     if (!tls) {
-        refuse_without_leaf(guest);
+        refuse_without_leaf(guest, false);
         return;
     }
     struct buffer received = {0};
@@ -134,15 +136,20 @@ static void start_tls(struct guest *guest, const struct leaf *leaf)
     conn_start_tls(guest->conn, tls, buffer_view(&received));
     buffer_free(&received);
     hello_free(&guest->hello);
+    conn_note_held(guest->conn, 0);
 }
 
-void guest_take_leaf(struct worker *worker, uint64_t ticket, const struct leaf *leaf)
+void guest_take_leaf(struct worker *worker, uint64_t ticket, const struct leaf *leaf,
+                     bool was_too_fast)
 {
     struct guest *guest = map_remove(&worker->awaiting_leaf, MAP_KEY(ticket));
     if (!guest)
         return;
-    if (leaf)
-        leaf_cache_put(&guest->arrival.sandbox->leaves, hostname_slice(&guest->arrival.name), leaf);
+    if (!leaf) {
+        refuse_without_leaf(guest, was_too_fast);
+        return;
+    }
+    leaf_cache_put(&guest->arrival.sandbox->leaves, hostname_slice(&guest->arrival.name), leaf);
     start_tls(guest, leaf);
 }
 
@@ -224,6 +231,7 @@ static size_t on_data(void *owner, struct slice bytes)
 
     guest->arrival.scheme = SCHEME_HTTPS;
     enum hello_status status = hello_feed(&guest->hello, bytes);
+    conn_note_held(guest->conn, guest->hello.wire.capacity + guest->hello.message.capacity);
     if (status == HELLO_COMPLETE)
         take_hello(guest);
     else if (status == HELLO_MALFORMED)
@@ -284,12 +292,11 @@ static bool identify(struct worker *worker, int fd, const union socket_address *
 
 static bool has_room(const struct arrival *arrival)
 {
-    struct sandbox *sandbox = arrival->sandbox;
-    if (sandbox->guests.count < sandbox->worker->settings.connections_max)
-        return true;
-    sandbox_audit(sandbox, &(struct record){.event = EVENT_TCP, .port = arrival->port},
-                  fault_of(REASON_LIMIT_EXCEEDED, "The sandbox has too many open connections."));
-    return false;
+    struct fault fault = caps_admit_connection(arrival->sandbox);
+    if (fault.reason)
+        sandbox_audit(arrival->sandbox, &(struct record){.event = EVENT_TCP, .port = arrival->port},
+                      fault);
+    return !fault.reason;
 }
 
 /* Whether the connection is for a name's own address, and for no HTTP that the name may also have.
@@ -324,6 +331,7 @@ void guest_accept(void *context, int fd, const union socket_address *peer)
     struct conn *conn = conn_open(&worker->loop, fd, &arrival.sandbox->guests);
     if (!conn)
         return;
+    conn_bill(conn, arrival.sandbox->share, true);
     if (arrival.port == DNS_PORT) {
         names_serve(arrival.sandbox, conn);
         return;

@@ -85,8 +85,10 @@ static void write_rules(const struct policy *policy, bool denies, struct buffer 
 static void write_policy(const struct sandbox *sandbox, struct buffer *out)
 {
     const struct policy *policy = sandbox->policy;
-    buffer_printf(out, "{\"hash\":\"%s\",\"explain_denials\":%s,\n\"allow\":[", policy->hash,
-                  policy->explains_denials ? "true" : "false");
+    buffer_printf(out,
+                  "{\"version\":\"" POSTERN_VERSION
+                  "\",\"hash\":\"%s\",\"explain_denials\":%s,\n\"allow\":[",
+                  policy->hash, policy->explains_denials ? "true" : "false");
     write_rules(policy, false, out);
     buffer_add(out, S("],\n\"deny\":["));
     write_rules(policy, true, out);

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "dns/responder.h"
+#include "relay/caps.h"
 
 #define TCP_BACKLOG_MAX (16 * KIB)
 
@@ -50,15 +51,20 @@ static void answer(struct sandbox *sandbox, struct slice query, struct buffer *r
 static bool answer_datagram(struct worker *worker, int fd)
 {
     char query[DNS_QUERY_MAX + 1];
-    alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in_pktinfo))];
+    alignas(struct cmsghdr) char
+        control[CMSG_SPACE(sizeof(int)) + CMSG_SPACE(sizeof(struct in_pktinfo))];
     union socket_address peer;
     struct iovec bytes = {query, sizeof query};
     struct msghdr message = {&peer, sizeof peer, &bytes, 1, control, sizeof control, 0};
 
     ssize_t len = recvmsg(fd, &message, 0);
     struct cmsghdr *header = len < 0 ? NULL : CMSG_FIRSTHDR(&message);
+    if (header && header->cmsg_level == IPPROTO_UDP) /* the size that it was to be cut to */
+        header = CMSG_NXTHDR(&message, header);
     if (!header || header->cmsg_type != IP_PKTINFO)
         return len >= 0;
+    message.msg_control = header;
+    message.msg_controllen = header->cmsg_len;
 
     /* The bridge lets in no source but a port's own, and only it has this index. */
     struct in_pktinfo *route = (void *)CMSG_DATA(header);
@@ -129,7 +135,11 @@ static size_t on_data(void *owner, struct slice bytes)
         rest = in.rest;
 
         struct buffer reply = {0};
-        answer(session->sandbox, query, &reply);
+        struct fault fault = caps_take_query(session->sandbox);
+        if (fault.reason)
+            sandbox_audit(session->sandbox, &(struct record){.event = EVENT_DNS}, fault);
+        else
+            answer(session->sandbox, query, &reply);
         if (buffer_len(&reply) == 0) {
             close_session(session);
             return bytes.len;

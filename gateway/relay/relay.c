@@ -32,6 +32,7 @@ bool relay_run(unsigned workers, uid_t uid, gid_t gid, struct error *error)
     signal(SIGHUP, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
     prctl(PR_SET_NAME, "postern-relay");
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* a huge page would make a reserve resident */
     guard_process_memory();
     closefrom(relay_fd(workers, 0));
 

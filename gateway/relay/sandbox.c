@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "relay/caps.h"
 #include "relay/exchange.h"
 #include "relay/visit.h"
 
@@ -13,6 +14,7 @@ static struct sandbox *add(struct worker *worker, uint32_t mark, const struct ad
                                 .mark = mark,
                                 .address = *address,
                                 .usage = &worker->usage[usage_slot(mark)]};
+    sandbox->share = caps_open_share(sandbox);
     conn_group_init(&sandbox->guests);
     list_init(&sandbox->exchanges);
     list_init(&sandbox->visits);
@@ -92,6 +94,8 @@ void sandbox_remove(struct sandbox *sandbox)
     conn_group_cut(&sandbox->guests);
     each_exchange(sandbox, exchange_revoke); /* those that had outlived their connection */
     pool_clear(&sandbox->pool);
+    share_close(sandbox->share);
+    sandbox->share = NULL;
     map_remove(&worker->sandboxes_by_address, MAP_KEY(sandbox->address));
     map_remove(&worker->sandboxes_by_mark, MAP_KEY(sandbox->mark));
     task_defer(&worker->loop, &sandbox->reap, reap);

@@ -27,13 +27,15 @@ struct sandbox {
     struct book book;
     struct arena arena;
     struct usage *usage;
+    struct share *share;
+    size_t uncounted_audit;
 
     bool has_asked_to_narrow;
     bool is_narrowing; /* it has the narrower policy, but other workers may not yet */
 
     struct conn_group guests;
     struct list exchanges, visits;
-    size_t exchange_count, visit_count;
+    size_t visit_count;
     size_t gathered; /* bytes of bodies that are held to be signed */
     struct leaf_cache leaves;
     struct pool pool;

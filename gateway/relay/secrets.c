@@ -6,15 +6,27 @@
 #include "base/alloc.h"
 #include "relay/worker.h"
 
+static void recent_add(struct recent *recent, struct needles *needles)
+{
+    if (!needles || needles == recent->latest)
+        return;
+    needles_hold(needles);
+    needles_free(recent->earlier);
+    *recent = (struct recent){needles, recent->latest};
+}
+
+static void recent_free(struct recent *recent)
+{
+    needles_free(recent->latest);
+    needles_free(recent->earlier);
+}
+
 static void release_token(void *value)
 {
     struct token *token = value;
     assert(list_is_empty(&token->waiters));
-    if (token->secret->latest == token)
-        token->secret->latest = NULL;
     guarded_wipe(&token->value);
-    needles_free(token->needles);
-    needles_free(token->earlier_needles);
+    recent_free(&token->recent);
     buffer_free(&token->scope);
     free(token);
 }
@@ -53,12 +65,19 @@ static struct token *token_for(struct secret *secret, struct slice scope)
     return token;
 }
 
-/* The part of a value that goes to the origin as it is, and so can come back. */
+/* The part of a value that goes to the origin as it is, and so can come back. Spaces at the ends
+ * of a field are not part of it there. */
 static struct slice sent_part(enum secret_kind kind, struct slice value)
 {
-    return kind == SECRET_CERTIFICATE ? S("")
-           : kind == SECRET_AWS       ? aws_key_read(value).session_token
-                                      : value;
+    return slice_trim(kind == SECRET_CERTIFICATE ? S("")
+                      : kind == SECRET_AWS       ? aws_key_read(value).session_token
+                                                 : value);
+}
+
+static bool can_be_value(enum secret_kind kind, struct slice value)
+{
+    return kind < SECRET_KIND_COUNT &&
+           (kind != SECRET_AWS || !value.len || aws_key_is_whole(value));
 }
 
 static void set_value(struct worker *worker, struct token *token, struct slice value,
@@ -67,11 +86,17 @@ static void set_value(struct worker *worker, struct token *token, struct slice v
     guarded_set(&token->value, value);
     if (!value.len || serial == token->serial)
         return;
-    needles_free(token->earlier_needles);
-    token->earlier_needles = token->needles;
-    token->needles = needles_new(sent_part(token->secret->kind, value));
+
+    /* Every scope of an AWS secret has the same session token. */
+    struct secret *secret = token->secret;
+    struct slice sent = sent_part(secret->kind, value);
+    struct needles *needles = needles_are_for(secret->recent.latest, sent)
+                                  ? needles_hold(secret->recent.latest)
+                                  : needles_new(sent);
+    recent_add(&token->recent, needles);
+    recent_add(&secret->recent, needles);
+    needles_free(needles);
     token->serial = serial;
-    token->secret->latest = token;
     worker->values_taken++;
 }
 
@@ -79,6 +104,7 @@ static void release_secret(void *value)
 {
     struct secret *secret = value;
     map_free(&secret->tokens, release_token);
+    recent_free(&secret->recent);
     buffer_free(&secret->name);
     free(secret);
 }
@@ -105,9 +131,10 @@ bool secrets_take_change(struct worker *worker, struct cursor *body, struct list
     enum secret_state state = (enum secret_state)cursor_number(body, 1);
     uint64_t serial = cursor_number(body, 8);
     struct slice value = cursor_blob(body, 4);
+    body->failed |= !can_be_value(kind, value);
 
     struct secret *secret = map_get(&worker->secrets, name);
-    if (secret && secret->serial == serial)
+    if (body->failed || (secret && secret->serial == serial))
         return false;
     if (secret)
         void_tokens(secret, woken);
@@ -156,6 +183,8 @@ bool secrets_take_token(void *owner, struct cursor *body)
         secret && secret->serial == secret_serial ? token_for(secret, scope) : NULL;
     if (!token)
         return true;
+    if (!can_be_value(secret->kind, value))
+        return false;
     set_value(worker, token, value, serial);
     token->used_at = loop_now(&worker->loop);
     token->usable_until = token->used_at + usable_ms;

@@ -10,13 +10,18 @@
 
 struct worker;
 
+/* What to mask: a value, and the one before it. Either may be NULL. They outlast the values. */
+struct recent {
+    struct needles *latest, *earlier;
+};
+
 /* A secret's value for one scope. One that has no tokens has its own, under the empty scope. */
 struct token {
     struct secret *secret;
     struct buffer scope;
     struct guarded value;
     uint64_t serial;
-    struct needles *needles, *earlier_needles; /* they outlast the value */
+    struct recent recent;
 
     uint64_t usable_until, renew_at, used_at;
     bool is_asked_for, has_failed;
@@ -29,7 +34,7 @@ struct secret {
     enum secret_state state;
     uint64_t serial;
     struct map tokens;    /* by scope */
-    struct token *latest; /* to get a value, or NULL */
+    struct recent recent; /* in any scope, since a guest can have tokens pushed out */
 };
 
 /* Embedded, zeroed, by whoever waits. To stop waiting, remove the node. */

@@ -1,7 +1,5 @@
 #include "relay/upload.h"
 
-#define KEPT_MAX (1 * MIB)
-
 void upload_drop_copy(struct upload *upload)
 {
     buffer_free(&upload->kept);
@@ -18,7 +16,7 @@ void upload_start(struct upload *upload)
 void upload_add(struct upload *upload, struct slice bytes)
 {
     upload->received += bytes.len;
-    if (upload->is_sending && upload->received > KEPT_MAX)
+    if (upload->is_sending && upload->received > UPLOAD_KEPT_MAX)
         upload_drop_copy(upload);
     if (!upload->is_partial)
         buffer_add(&upload->kept, bytes);

@@ -5,6 +5,8 @@
 #include "base/buffer.h"
 #include "http/stream.h"
 
+#define UPLOAD_KEPT_MAX (1 * MIB) /* once it is being sent */
+
 /* The zero value is empty, and not sending. */
 struct upload {
     struct buffer kept; /* the whole body so far, unless `is_partial` */

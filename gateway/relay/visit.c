@@ -8,6 +8,7 @@
 #include "channel/visit.h"
 #include "http/tunnel.h"
 #include "relay/budget.h"
+#include "relay/caps.h"
 
 enum {
     VISITS_MAX = 256, /* for each sandbox */
@@ -125,21 +126,22 @@ static struct fault judge(const struct visit *visit)
         return fault_of(REASON_AUDIT_UNAVAILABLE, "The gateway cannot write its audit log.");
     if (sandbox->visit_count > VISITS_MAX)
         return fault_of(REASON_LIMIT_EXCEEDED, "The sandbox has too many inbound connections.");
-    return (struct fault){0};
+    return caps_admit_connection(visit->sandbox);
 }
 
 /* Takes over `fd`. */
-static struct fault dial_guest(struct visit *visit, int fd)
+static struct fault dial_guest(struct visit *visit, int fd, bool is_dialled)
 {
     struct sandbox *sandbox = visit->sandbox;
     union socket_address to;
     socklen_t len =
         socket_address_from(&to, &(struct endpoint){sandbox->address, visit->wanted.port});
-    fd = socket_keep_if(connect(fd, &to.any, len) == 0 || errno == EINPROGRESS, fd);
+    fd = socket_keep_if(is_dialled || connect(fd, &to.any, len) == 0 || errno == EINPROGRESS, fd);
     struct conn *conn =
         fd < 0 ? NULL : conn_open_dialling(&sandbox->worker->loop, fd, &sandbox->guests);
     if (!conn)
         return fault_of(REASON_UPSTREAM_UNREACHABLE, "The guest cannot be dialled.");
+    conn_bill(conn, sandbox->share, true);
     stream_join(tunnel_open_dialling(conn), &visit->guest);
     return (struct fault){0};
 }
@@ -185,13 +187,14 @@ static void admit(struct worker *worker, const struct visit_notice *notice,
         return;
     }
 
+    conn_bill(client, sandbox->share, false);
     struct visit *visit = visit_new(sandbox, &notice->wanted);
     stream_join(tunnel_open(client), &visit->client);
     struct fault fault = judge(visit);
     if (fault.reason)
         close(sockets.guest);
     else
-        fault = dial_guest(visit, sockets.guest);
+        fault = dial_guest(visit, sockets.guest, notice->is_dialled);
     if (fault.reason)
         finish(visit, fault);
     else

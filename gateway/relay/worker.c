@@ -1,13 +1,15 @@
 /* A worker's life, as the supervisor's messages drive it. */
 #include "relay/worker.h"
 
+#include "base/alloc.h"
 #include "relay/drops.h"
 #include "relay/guest.h"
 #include "relay/names.h"
 #include "relay/visit.h"
 
 enum {
-    DRAIN_CHECK_MS = 20
+    DRAIN_CHECK_MS = 20,
+    LAST_MOMENT_CHECK_MS = 500
 };
 
 static bool on_settings(void *owner, struct cursor *body)
@@ -48,7 +50,7 @@ static bool on_start(void *owner, struct cursor *body)
 {
     (void)body;
     struct worker *worker = owner;
-    if (!worker->guest_tls || worker->dns ||
+    if (!worker->guest_tls || !worker->caps.memory || worker->dns ||
         !listener_open(&worker->listener, &worker->loop, relay_fd(worker->index, WORKER_FD_TCP),
                        guest_accept, worker) ||
         !names_listen(worker) ||
@@ -64,7 +66,7 @@ static bool on_leaf(void *owner, struct cursor *body)
     struct leaf leaf = {.renew_at = (time_t)cursor_number(body, 8)};
     leaf.certificate = cursor_blob(body, 2);
     leaf.key = cursor_blob(body, 2);
-    guest_take_leaf(owner, ticket, leaf.key.len ? &leaf : NULL);
+    guest_take_leaf(owner, ticket, leaf.key.len ? &leaf : NULL, cursor_number(body, 1));
     return true;
 }
 
@@ -97,10 +99,34 @@ static void stop(void *owner)
     worker->dns = worker->drops = worker->visits = NULL;
     deadline_clear(&worker->drain_check);
     deadline_clear(&worker->drain_limit);
+    deadline_clear(&worker->last_moment_check);
 
     worker_forget_all(worker);
     worker_flush_records(worker);
     channel_close(&worker->channel);
+}
+
+/* A fleet takes this gateway for closed once its grace time is over, even if the supervisor that
+ * should have closed it is stuck. */
+static void on_last_moment_check(struct deadline *deadline)
+{
+    struct worker *worker = CONTAINER_OF(deadline, struct worker, last_moment_check);
+    if (worker->last_moment && uptime_ms() >= worker->last_moment) {
+        report("relay: the fleet's grace time is over, and the supervisor is silent; stopping");
+        stop(worker);
+    } else if (worker->last_moment) {
+        deadline_set(&worker->loop, deadline, LAST_MOMENT_CHECK_MS, on_last_moment_check);
+    }
+}
+
+static bool on_last_moment(void *owner, struct cursor *body)
+{
+    struct worker *worker = owner;
+    worker->last_moment = cursor_number(body, 8);
+    if (!deadline_is_set(&worker->last_moment_check))
+        deadline_set(&worker->loop, &worker->last_moment_check, LAST_MOMENT_CHECK_MS,
+                     on_last_moment_check);
+    return true;
 }
 
 static void on_drain_check(struct deadline *deadline)
@@ -148,6 +174,7 @@ static void release(struct worker *worker)
     arena_free(&worker->own_networks);
     arena_wipe(&worker->upstream);
     arena_free(&worker->arena);
+    alloc_drop_reserve();
 }
 
 bool worker_run(struct worker *worker, struct error *error)
@@ -163,6 +190,7 @@ bool worker_run(struct worker *worker, struct error *error)
                 [MESSAGE_TOKEN] = secrets_take_token,
                 [MESSAGE_NARROWED] = on_narrowed,
                 [MESSAGE_AUDIT_STATE] = on_audit_state,
+                [MESSAGE_LAST_MOMENT] = on_last_moment,
                 [MESSAGE_DRAIN] = on_drain,
             },
         .body_max = 256 * MIB,
@@ -174,6 +202,7 @@ bool worker_run(struct worker *worker, struct error *error)
     if (!channel_open(&worker->channel, &worker->loop, relay_fd(worker->index, WORKER_FD_CHANNEL),
                       &role, worker))
         return FAIL(error, "no channel to a supervisor; \"postern serve\" starts the relay");
+    alloc_keep_reserve();
     loop_run(&worker->loop);
     release(worker);
     return true;

@@ -18,6 +18,7 @@ struct worker {
     struct channel channel;
     struct arena arena;
     struct settings settings;
+    struct caps caps;
     struct tls_context *guest_tls;
     struct dialler dialler;
     struct arena own_networks, upstream;
@@ -34,12 +35,14 @@ struct worker {
     struct map awaiting_leaf; /* ticket to guest */
     uint64_t last_ticket, last_request;
 
+    uint64_t busy_until; /* batches of records that begin before this may wait longer */
     struct buffer records;
     struct fold fold;
     struct deadline records_due, fold_due;
     bool audit_has_failed;
 
-    struct deadline drain_check, drain_limit;
+    uint64_t last_moment;
+    struct deadline drain_check, drain_limit, last_moment_check;
 };
 
 /* Runs until the supervisor has it drain, or goes away. The first four members must be set. */

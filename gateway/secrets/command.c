@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "io/outpost.h"
 #include "secrets/source.h"
 
 #define OUTPUT_MAX (DOCUMENT_SIZE_MAX + KIB)
@@ -144,7 +145,7 @@ static int spawn(struct loop *loop, struct command_run *run, const struct config
         .stdio = fds,
         .stdio_count = COUNT_OF(fds),
     };
-    int status = uv_spawn(&loop->uv, &run->process, &options);
+    int status = outpost_spawn(host_outpost, loop, &run->process, &options);
     arena_free(&arena);
     return status;
 }

@@ -62,7 +62,7 @@ struct material entry_material(const struct keyring_entry *entry)
     return material;
 }
 
-struct rotation *entry_rotation(const struct keyring_entry *entry)
+static struct rotation *find_rotation(const struct keyring_entry *entry)
 {
     struct keyring *keyring = entry->keyring;
     struct slice first = guarded_view(&entry->material[PART_REFRESH_TOKEN]);
@@ -83,9 +83,8 @@ static void withdraw(struct keyring_entry *entry)
     struct keyring *keyring = entry->keyring;
     const struct feed *feed = main_feed(entry);
     struct guarded *value = &entry->material[feed ? feed - entry->feeds : PART_MAIN];
-    struct rotation *rotation = entry_rotation(entry);
-    if (rotation && revocations_have_value(&keyring->revocations, &entry->digest))
-        rotation_forget(rotation);
+    if (entry->rotation && revocations_have_value(&keyring->revocations, &entry->digest))
+        rotation_forget(entry->rotation);
     guarded_wipe(value);
     entry->is_revoked = true;
     entry->is_valid = false;
@@ -129,6 +128,7 @@ static bool adopt(struct keyring_entry *entry)
         feed->expires = expires;
     }
     entry->digest = digest;
+    entry->rotation = find_rotation(entry);
     entry->expires = expires;
     entry->is_valid = true;
     entry->is_revoked = false;

@@ -68,6 +68,14 @@ static void on_command_done(void *context, struct slice output, const char *prob
     take_text(feed, output, problem);
 }
 
+static void run_command(struct feed *feed)
+{
+    struct keyring *keyring = keyring_of(feed);
+    feed->is_wanted = false;
+    feed->command =
+        command_start(keyring->loop, keyring->config, feed->source->command, on_command_done, feed);
+}
+
 static struct keyring_entry *vault_login(const struct feed *feed)
 {
     const struct keyring *keyring = keyring_of(feed);
@@ -111,6 +119,7 @@ static void ask_vault(struct feed *feed)
     struct token_view token = want_vault_token(feed, 0);
     if (token.state == SECRET_PENDING)
         return; /* it is still due */
+    feed->is_wanted = false;
     if (token.state != SECRET_READY) {
         struct error error;
         const struct keyring_entry *login = vault_login(feed);
@@ -135,28 +144,31 @@ void feed_read(struct feed *feed, bool reads_pipes)
 {
     if (source_is_slow(feed->source)) {
         feed->due = 0;
+        feed->is_wanted = true;
         return;
     }
     feed->stamp = source_stamp(feed->source);
     feed->is_changing = false;
+    feed->was_piped &= feed->stamp.is_pipe;
 
     struct guarded value = {0};
     struct error error;
-    if (feed->stamp.is_pipe && feed->has_value)
+    if (feed->was_piped)
         return;
     if (feed->stamp.is_pipe && !reads_pipes)
-        fail(feed, "a pipe is read only at the start");
+        fail(feed, "a pipe or a device is read only at the start");
     else if (source_read(feed->source, &value, &error))
         succeed(feed, &value);
     else
         fail(feed, error.text);
+    feed->was_piped = feed->stamp.is_pipe && !feed->failures;
 }
 
 /* A file is read once it looks the same on two ticks, so that half of one is not taken for a value.
  */
 static void watch_file(struct feed *feed)
 {
-    if (feed->stamp.is_pipe && feed->has_value)
+    if (feed->was_piped)
         return;
     struct stamp stamp = source_stamp(feed->source);
     if (memcmp(&stamp, &feed->stamp, sizeof stamp) != 0) {
@@ -171,7 +183,7 @@ static void watch_file(struct feed *feed)
 static bool is_due(const struct feed *feed)
 {
     uint64_t now = now_for(feed);
-    if (now >= feed->due)
+    if (now >= feed->due || feed->is_wanted)
         return true;
     time_t left_s = feed->expires - time(NULL);
     return feed->expires && !feed->failures &&
@@ -186,11 +198,9 @@ bool feed_is_busy(const struct feed *feed)
 void feed_poll(struct feed *feed, bool is_tick)
 {
     const struct source *source = feed->source;
-    struct keyring *keyring = keyring_of(feed);
     bool may_start = source_is_slow(source) && !feed->command && !feed->fetch && is_due(feed);
     if (may_start && source->kind == SOURCE_COMMAND)
-        feed->command =
-            command_start(keyring->loop, keyring->config, source->command, on_command_done, feed);
+        run_command(feed);
     else if (may_start)
         ask_vault(feed);
     else if (is_tick && (source->kind == SOURCE_FILE || source->kind == SOURCE_SYSTEMD))

@@ -2,10 +2,9 @@
  * through the resolver, the proxy and the same verification. */
 #pragma once
 
-#include <jansson.h>
-
 #include "base/guarded.h"
 #include "http/message.h"
+#include "rules/json.h"
 #include "upstream/dial.h"
 
 struct fetcher {
@@ -52,10 +51,3 @@ struct fetch *fetch_start(struct fetcher *fetcher, const struct fetch_request *r
 
 /* Accepts NULL. */
 void fetch_cancel(struct fetch *fetch);
-
-/* A member that is a string, or else nothing. */
-static inline struct slice json_text(const json_t *object, const char *key)
-{
-    const json_t *member = json_object_get(object, key);
-    return slice_make(json_string_value(member), json_string_length(member));
-}

@@ -246,7 +246,7 @@ struct minting *mint_start(struct keyring_entry *entry, struct slice scope,
                           scope,
                           grant,
                           .request.url = entry->spec->endpoint,
-                          .rotation = entry_rotation(entry),
+                          .rotation = entry->rotation,
                           .body = SECRET_BUFFER,
                           .authorization = SECRET_BUFFER};
     struct minting *minting = NULL;

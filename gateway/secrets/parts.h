@@ -27,6 +27,8 @@ struct feed {
 
     struct stamp stamp;
     bool is_changing;
+    bool was_piped; /* its value, which therefore cannot be read again */
+    bool is_wanted; /* since the last read began, so that one under way may bring an old value */
     struct command_run *command;
     struct fetch *fetch;
     uint64_t login; /* the serial of the Vault token that it is using */
@@ -39,6 +41,7 @@ struct keyring_entry {
 
     struct guarded material[PART_COUNT];
     struct digest digest; /* of the value that a revocation would be of; empty if there was none */
+    struct rotation *rotation; /* NULL unless that value is a refresh token */
     time_t expires;
     bool is_valid, is_revoked;
     bool is_stale; /* a feed has a value that has not been tried */
@@ -70,9 +73,6 @@ void entry_read(struct keyring_entry *entry, bool reads_pipes);
 void entry_settle(struct keyring_entry *entry);
 void entry_apply_revocations(struct keyring_entry *entry);
 struct material entry_material(const struct keyring_entry *entry);
-
-/* NULL unless it has a refresh token. */
-struct rotation *entry_rotation(const struct keyring_entry *entry);
 void entry_free(struct keyring_entry *entry);
 
 /* tokens.c */

@@ -77,6 +77,17 @@ static bool load(struct rotation *rotation, struct guarded *newest, struct error
                 path);
 }
 
+/* A token that is only in memory is lost to the restart that mends the folder. */
+static bool try_writing(struct rotation *rotation, struct error *error)
+{
+    struct arena arena = {0};
+    const char *path = arena_printf(&arena, "%s.trial", buffer_string(&rotation->path));
+    bool ok = file_make_parents(path, error) && file_replace_lazily(path, S("\n"), 0600, error);
+    unlink(path);
+    arena_free(&arena);
+    return ok || FAIL_CONTEXT(error, "a new refresh token could not be stored");
+}
+
 bool rotation_is_in_use(const struct rotation *rotation)
 {
     return rotation->is_in_use;
@@ -86,7 +97,8 @@ bool rotation_begin(struct rotation *rotation, struct guarded *newest, struct er
 {
     assert(!rotation->is_in_use);
     rotation->is_forgotten = false;
-    rotation->is_in_use = save(rotation, error) && load(rotation, newest, error);
+    rotation->is_in_use =
+        save(rotation, error) && try_writing(rotation, error) && load(rotation, newest, error);
     return rotation->is_in_use;
 }
 

@@ -22,7 +22,8 @@ struct rotation *rotations_find(struct rotations *rotations, const char *state_d
  * twice for stolen, so there can be no other begin meanwhile. */
 bool rotation_is_in_use(const struct rotation *rotation);
 
-/* Gives the newest token, or nothing if it is still the first. */
+/* Gives the newest token, or nothing if it is still the first. It fails if the next could not be
+ * saved just now. */
 MUST_CHECK bool rotation_begin(struct rotation *rotation, struct guarded *newest,
                                struct error *error);
 

@@ -62,6 +62,7 @@ static struct token_view view_of(struct token *token)
     struct token_view view = {buffer_view(&token->scope)};
     drop_if_expired(token);
     if (!token->value.len) {
+        token->entry->has_mint_failed |= token->failures > 0; /* it may have gone in a back-off */
         view.state = is_coming(token) ? SECRET_PENDING : SECRET_UNAVAILABLE;
         return view;
     }
@@ -140,8 +141,7 @@ static void renew(struct token *token, const struct grant *grant)
         return;
     }
 
-    const struct rotation *rotation = entry_rotation(entry);
-    token->awaits_turn = rotation && rotation_is_in_use(rotation);
+    token->awaits_turn = entry->rotation && rotation_is_in_use(entry->rotation);
     if (token->awaits_turn)
         return;
 

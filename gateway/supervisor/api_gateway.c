@@ -26,7 +26,7 @@ void api_get_status(struct call *call)
     const struct supervisor *supervisor = call->supervisor;
     const struct child *child = &supervisor->child;
     call_succeed(call, 200,
-                 json_pack("{s:b, s:s, s:i, s:o, s:i, s:b, s:o, s:o, s:o}", "serving",
+                 json_pack("{s:b, s:s, s:i, s:o, s:i, s:b, s:o, s:o, s:o, s:o*}", "serving",
                            supervisor_is_serving(supervisor), "version", POSTERN_VERSION, "pid",
                            getpid(), "relay_pid",
                            child->is_running ? json_integer(child->process.pid) : json_null(),
@@ -34,13 +34,23 @@ void api_get_status(struct call *call)
                            supervisor->audit.is_available, "revoked_secrets",
                            list_secrets(supervisor, is_revoked), "unavailable_secrets",
                            list_secrets(supervisor, entry_is_unavailable), "sandboxes",
-                           api_view_all(supervisor, VIEW_FILE_FIRST)));
+                           api_view_all(supervisor, VIEW_FILE_FIRST), "fleet",
+                           fleet_describe(&supervisor->fleet)));
 }
 
 void api_get_metrics(struct call *call)
 {
     const struct supervisor *supervisor = call->supervisor;
-    struct gauges gauges = {.is_serving = supervisor_is_serving(supervisor)};
+    const struct holdings *all = &supervisor->registry.usage[USAGE_TOTAL].holdings;
+    struct gauges gauges = {
+        .is_serving = supervisor_is_serving(supervisor),
+        .descriptors = all->of[RESOURCE_DESCRIPTORS],
+        .memory = all->of[RESOURCE_MEMORY],
+        .memory_max = inputs_caps(&supervisor->inputs, supervisor->config).total_memory,
+        .is_fleet_closed = supervisor->fleet.is_joined && !supervisor->fleet.is_open,
+        .fleet_revision = (uint64_t)supervisor->fleet.revision,
+        .fleet_problems = fleet_problem_count(&supervisor->fleet),
+    };
     map_each(entry, &supervisor->registry.by_id) {
         const struct sandbox *sandbox = entry->value;
         const struct standing *standing = sandbox->standing;

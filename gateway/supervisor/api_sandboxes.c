@@ -9,11 +9,19 @@ static bool refuse_unsaved(struct call *call, const struct error *error)
     return call_refuse(call, 503, REASON_STATE_UNAVAILABLE, "nothing was changed: %s", error->text);
 }
 
-static bool is_not_in_file(struct call *call)
+static bool is_not_of_fleet(struct call *call)
 {
-    return !call->subject || call->subject->standing->definition ||
+    return !call->subject || !call->subject->assignment ||
            call_refuse(call, 409, REASON_NONE,
-                       "the file declares this sandbox; change it there, and reload");
+                       "this sandbox is the fleet's; change it with `postern fleet`");
+}
+
+static bool is_of_api(struct call *call)
+{
+    return is_not_of_fleet(call) &&
+           (!call->subject || call->subject->standing->definition ||
+            call_refuse(call, 409, REASON_NONE,
+                        "the file declares this sandbox; change it there, and reload"));
 }
 
 static void add_hash_in_force(struct call *call)
@@ -159,8 +167,7 @@ void api_put_sandbox(struct call *call)
         call_object(call, 400, REASON_NONE, &objection);
         return;
     }
-    json_t *definition =
-        is_not_in_file(call) && meets_precondition(call) ? call_read_json(call) : NULL;
+    json_t *definition = is_of_api(call) && meets_precondition(call) ? call_read_json(call) : NULL;
     if (!definition)
         return;
 
@@ -168,13 +175,13 @@ void api_put_sandbox(struct call *call)
         call->supervisor->config, call->target.sandbox_id.data, definition, NULL, &objection);
     json_decref(definition);
     stand(call, standing, &objection,
-          standing && standing->ttl_ms ? record_time_now() + standing->ttl_ms : 0);
+          standing && standing->ttl_ms ? upkeep_now(call->supervisor) + standing->ttl_ms : 0);
 }
 
 void api_lift_narrowing(struct call *call)
 {
     struct objection objection = {0};
-    if (api_has_subject(call) && meets_precondition(call))
+    if (api_has_subject(call) && is_not_of_fleet(call) && meets_precondition(call))
         stand(
             call,
             standing_narrowed(call->supervisor->config, call->subject->standing, NULL, &objection),
@@ -184,7 +191,7 @@ void api_lift_narrowing(struct call *call)
 void api_delete_sandbox(struct call *call)
 {
     struct error error;
-    if (!api_has_subject(call) || !is_not_in_file(call) || !meets_precondition(call))
+    if (!api_has_subject(call) || !is_of_api(call) || !meets_precondition(call))
         return;
     if (!store_remove(call->supervisor->config->state_dir, call->target.sandbox_id.data, &error)) {
         refuse_unsaved(call, &error);
@@ -220,7 +227,7 @@ void api_put_context(struct call *call)
 
 void api_rotate_ca(struct call *call)
 {
-    if (!api_has_subject(call))
+    if (!api_has_subject(call) || !is_not_of_fleet(call))
         return;
     struct error error;
     struct ca *ca = store_replace_ca(call->supervisor->config->state_dir,

@@ -63,7 +63,9 @@ static json_t *view_brief(const struct supervisor *supervisor, const struct sand
     bool is_narrowed = standing->narrowed_to && !standing_is_suspended(standing);
 
     json_t *view = json_pack("{s:s, s:s}", "id", standing->spec.id, "source",
-                             standing->definition ? "api" : "file");
+                             sandbox->assignment    ? "fleet"
+                             : standing->definition ? "api"
+                                                    : "file");
     view_seat(standing, view);
     set(view, "attached", json_boolean(bridge_is_attached(supervisor->bridge, sandbox->mark)));
     set(view, "context", definition_write_context(buffer_view(&sandbox->notes.context)));
@@ -76,8 +78,9 @@ static json_t *view_brief(const struct supervisor *supervisor, const struct sand
     set(view, "problem",
         text_or_null(standing->problem ? standing->problem : sandbox->seat_problem));
     set(view, "usage",
-        json_pack("{s:I, s:I}", "connections", (json_int_t)usage->connections, "bytes_up",
-                  (json_int_t)usage->bytes_up));
+        json_pack("{s:I, s:I, s:I}", "connections", (json_int_t)usage->connections, "bytes_up",
+                  (json_int_t)usage->bytes_up, "memory",
+                  (json_int_t)usage->holdings.of[RESOURCE_MEMORY]));
     return view;
 }
 

@@ -52,13 +52,17 @@ static void pack_secret(const struct supervisor *supervisor, struct slice name,
     channel_pack(parts, MESSAGE_SECRET, &body);
 }
 
-static void pack_upstream_and_secrets(const struct supervisor *supervisor, struct buffer *parts)
+static void pack_shared_terms(const struct supervisor *supervisor, struct buffer *parts)
 {
     const struct config *config = supervisor->config;
     struct buffer body = SECRET_BUFFER;
     networks_write(config->upstream.networks, &body);
     buffer_add_blob(&body, keyring_proxy_login(&supervisor->keyring), 4);
     channel_pack(parts, MESSAGE_UPSTREAM, &body);
+
+    struct caps caps = inputs_caps(&supervisor->inputs, config);
+    buffer_add(&body, slice_make(&caps, sizeof caps));
+    channel_pack(parts, MESSAGE_CAPS, &body);
 
     for (size_t i = 0; i < config->secret_count; i++)
         pack_secret(supervisor, slice_of(config->secrets[i].name), parts);
@@ -168,7 +172,7 @@ bool briefing_send_change(struct supervisor *supervisor, uint64_t serial)
     struct buffer parts = {0};
     pack_changed_sandboxes(supervisor, &parts);
     if (supervisor->briefing.must_resend)
-        pack_upstream_and_secrets(supervisor, &parts);
+        pack_shared_terms(supervisor, &parts);
     supervisor->briefing.must_resend = false;
     if (buffer_len(&parts) == 0)
         return false;
@@ -190,6 +194,22 @@ static struct buffer audit_state(const struct supervisor *supervisor)
     struct buffer body = {0};
     buffer_add_number(&body, supervisor->audit.is_available, 1);
     return body;
+}
+
+static struct buffer last_moment(const struct supervisor *supervisor)
+{
+    struct buffer body = {0};
+    buffer_add_number(&body, supervisor->briefing.last_moment, 8);
+    return body;
+}
+
+void briefing_send_last_moment(struct supervisor *supervisor, uint64_t uptime)
+{
+    if (uptime == supervisor->briefing.last_moment)
+        return;
+    supervisor->briefing.last_moment = uptime;
+    struct buffer body = last_moment(supervisor);
+    child_broadcast(supervisor, MESSAGE_LAST_MOMENT, &body);
 }
 
 void briefing_send_own_networks(struct supervisor *supervisor)
@@ -214,6 +234,8 @@ void briefing_send(struct supervisor *supervisor, struct channel *channel)
     channel_send(channel, MESSAGE_OWN_NETWORKS, &body);
     body = audit_state(supervisor);
     channel_send(channel, MESSAGE_AUDIT_STATE, &body);
+    body = last_moment(supervisor);
+    channel_send(channel, MESSAGE_LAST_MOMENT, &body);
 
     /* Together they could be larger than one message may be. */
     struct buffer parts = {0};
@@ -222,7 +244,7 @@ void briefing_send(struct supervisor *supervisor, struct channel *channel)
         body = change_of(0, &parts);
         channel_send(channel, MESSAGE_CHANGE, &body);
     }
-    pack_upstream_and_secrets(supervisor, &parts);
+    pack_shared_terms(supervisor, &parts);
     map_each(entry, &supervisor->registry.by_id) {
         const struct sandbox *sandbox = entry->value;
         if (sandbox->briefed)

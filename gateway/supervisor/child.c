@@ -63,28 +63,35 @@ static bool on_ready(void *owner, struct cursor *body)
 }
 
 /* The relay gets certificates for the names that the sandbox's policy lists. Where refusals are
- * explained or waived it gets them for others too, slowly, since the guest can make up any number.
- */
-static bool may_mint(struct supervisor *supervisor, struct sandbox *sandbox, struct slice host)
+ * explained or waived it gets them for others too, more slowly still. */
+static bool keeps_pace(struct supervisor *supervisor, struct sandbox *sandbox, struct slice host,
+                       bool is_listed)
 {
     enum {
         UNLISTED_NAMES_BURST = 64,
         UNLISTED_NAME_MS = 125
     };
-    const struct policy *policy = sandbox->standing->policy;
-    struct verdict verdict = judge_name(policy, host);
-    if (sandbox->is_gone || (verdict.fault.reason && !policy->explains_denials))
-        return false;
-    return (!verdict.fault.reason && !verdict.waived) ||
-           bucket_add(&sandbox->unlisted_names, loop_now(&supervisor->loop) / UNLISTED_NAME_MS,
-                      UNLISTED_NAMES_BURST);
+    uint64_t rate = supervisor->config->caps.certificates_per_second;
+    return (is_listed ||
+            bucket_add(&sandbox->unlisted_names, loop_now(&supervisor->loop) / UNLISTED_NAME_MS,
+                       UNLISTED_NAMES_BURST)) &&
+           (ca_has_leaf(sandbox->ca, host, time(NULL)) ||
+            pace_take(&sandbox->minting, uv_hrtime(), SECOND_NS / rate, CAPS_BURST_S * SECOND_NS));
 }
 
 static const struct leaf *mint(struct supervisor *supervisor, struct sandbox *sandbox,
-                               struct slice name)
+                               struct slice name, bool *is_too_fast)
 {
     struct hostname host;
-    if (!hostname_parse(&host, name) || !may_mint(supervisor, sandbox, hostname_slice(&host)))
+    if (sandbox->is_gone || !hostname_parse(&host, name))
+        return NULL;
+    const struct policy *policy = sandbox->standing->policy;
+    struct verdict verdict = judge_name(policy, hostname_slice(&host));
+    if (verdict.fault.reason && !policy->explains_denials)
+        return NULL;
+    *is_too_fast = !keeps_pace(supervisor, sandbox, hostname_slice(&host),
+                               !verdict.fault.reason && !verdict.waived);
+    if (*is_too_fast)
         return NULL;
 
     struct error error;
@@ -105,7 +112,8 @@ static bool on_want_leaf(void *owner, struct cursor *body)
         return false;
 
     const struct leaf none = {0};
-    const struct leaf *leaf = mint(link->supervisor, sandbox, name);
+    bool is_too_fast = false;
+    const struct leaf *leaf = mint(link->supervisor, sandbox, name, &is_too_fast);
     leaf = leaf ? leaf : &none;
 
     struct buffer reply = {0};
@@ -113,6 +121,7 @@ static bool on_want_leaf(void *owner, struct cursor *body)
     buffer_add_number(&reply, (uint64_t)leaf->renew_at, 8);
     buffer_add_blob(&reply, leaf->certificate, 2);
     buffer_add_blob(&reply, leaf->key, 2);
+    buffer_add_number(&reply, is_too_fast, 1);
     channel_send(&link->channel, MESSAGE_LEAF, &reply);
     return conn_backlog(link->channel.conn) < 512 * MIB;
 }
@@ -152,8 +161,7 @@ static void check_gone(struct supervisor *supervisor)
         return;
     child->is_present = false;
     deadline_clear(&child->patience);
-    map_each(entry, &supervisor->registry.by_slot)
-        registry_usage(&supervisor->registry, entry->value)->connections = 0;
+    registry_forget_holdings(&supervisor->registry);
     supervisor_on_child_gone(supervisor);
 }
 
@@ -200,7 +208,7 @@ static uv_stdio_container_t inherit(int fd)
     return (uv_stdio_container_t){.flags = UV_INHERIT_FD, .data.fd = fd};
 }
 
-/* Executing afresh, with no environment, leaves the relay none of this process's memory. */
+/* Executing afresh leaves the relay none of this process's memory or environment. */
 static int spawn(struct supervisor *supervisor, const int *channel_fds)
 {
     const struct inputs *inputs = &supervisor->inputs;
@@ -226,15 +234,18 @@ static int spawn(struct supervisor *supervisor, const int *channel_fds)
     char *args[] = {(char[]){"postern"}, (char[]){"relay"}, numbers[0],
                     numbers[1],          numbers[2],        NULL};
 
+    /* A batch of requests frees hundreds of blocks of a size, and the allocator would cache 7. Only
+     * the environment can change that. */
+    char tunables[] = "GLIBC_TUNABLES=glibc.malloc.tcache_count=256";
     uv_process_options_t options = {
         .exit_cb = on_process_exit,
         .file = "/proc/self/exe",
         .args = args,
-        .env = (char *[]){NULL},
+        .env = (char *[]){tunables, NULL},
         .stdio = fds,
         .stdio_count = relay_fd(inputs->workers, 0),
     };
-    return uv_spawn(&supervisor->loop.uv, &supervisor->child.process, &options);
+    return outpost_spawn(host_outpost, &supervisor->loop, &supervisor->child.process, &options);
 }
 
 /* Returns the relay's end, or -1. */

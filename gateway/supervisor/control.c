@@ -10,7 +10,6 @@
 #include "supervisor/call.h"
 
 #define CERTIFICATE_PREFIX "cert:"
-#define PEM_SIZE_MAX       (1 * MIB)
 
 enum {
     CLIENTS_MAX = 256, /* on each listener, so that the network cannot shut out the operator */
@@ -30,19 +29,11 @@ bool control_keys_load(struct control_keys *keys, const struct config *config, s
 {
     if (!config->control.listen.port)
         return true;
-    struct buffer certificate = {0};
-    struct buffer key = {0};
     struct buffer roots = {0};
-    if (file_read(config->control.certificate, PEM_SIZE_MAX, &certificate, error) &&
-        file_read(config->control.key, PEM_SIZE_MAX, &key, error) &&
-        file_read(config->control.client_ca, PEM_SIZE_MAX, &roots, error)) {
-        struct tls_credentials credentials = {buffer_view(&certificate), buffer_view(&key),
-                                              buffer_view(&roots)};
-        keys->tls = tls_mutual_server_context(&credentials, error);
-        keys->client_ca = digest_of(credentials.peer_roots);
-    }
-    buffer_free(&certificate);
-    buffer_wipe(&key);
+    struct tls_files files = {config->control.certificate, config->control.key,
+                              config->control.client_ca};
+    keys->tls = tls_mutual_context_of_files(tls_mutual_server_context, files, &roots, error);
+    keys->client_ca = digest_of(buffer_view(&roots));
     buffer_free(&roots);
     return keys->tls || FAIL_CONTEXT(error, "control.listen");
 }

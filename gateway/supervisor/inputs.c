@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
+#include <uv.h>
 
 #include "base/file.h"
 #include "supervisor/privileges.h"
@@ -12,8 +13,7 @@
 #define TRUST_FILE_MAX (16 * MIB)
 
 enum {
-    DESCRIPTORS_MAX = 1 << 20,
-    CONNECTIONS_MAX = 32768
+    DESCRIPTORS_MAX = 1 << 20
 };
 
 static const char *system_bundle(void)
@@ -66,7 +66,7 @@ static bool load_system_resolvers(struct settings *settings, struct error *error
     return settings->resolver_count || FAIL_CONTEXT(error, "no resolver; set upstream.resolvers");
 }
 
-static bool load_resolvers(struct settings *settings, const struct config *config,
+bool inputs_load_resolvers(struct settings *settings, const struct config *config,
                            struct error *error)
 {
     memcpy(settings->resolvers, config->upstream.resolvers, sizeof settings->resolvers);
@@ -82,14 +82,36 @@ bool inputs_has_resolver_at(const struct inputs *inputs, const struct address *a
     return false;
 }
 
-/* A request takes two descriptors, or three while it dials, so no sandbox can take them all. */
-static uint32_t share_descriptors(unsigned workers)
+static uint32_t claim_descriptors(void)
 {
     struct rlimit limit = {0};
     getrlimit(RLIMIT_NOFILE, &limit);
     limit.rlim_cur = size_min(limit.rlim_max, DESCRIPTORS_MAX);
     setrlimit(RLIMIT_NOFILE, &limit);
-    return (uint32_t)size_max(1, size_min(limit.rlim_cur / 4 / workers, CONNECTIONS_MAX));
+    return (uint32_t)limit.rlim_cur;
+}
+
+static uint64_t measure_memory(void)
+{
+    struct rlimit data = {RLIM_INFINITY};
+    struct rlimit space = {RLIM_INFINITY};
+    getrlimit(RLIMIT_DATA, &data);
+    getrlimit(RLIMIT_AS, &space);
+    const uint64_t bounds[] = {uv_get_total_memory(), uv_get_constrained_memory(), data.rlim_cur,
+                               space.rlim_cur};
+    uint64_t least = UINT64_MAX;
+    for (size_t i = 0; i < COUNT_OF(bounds); i++)
+        if (bounds[i] && bounds[i] < least)
+            least = bounds[i];
+    return least;
+}
+
+struct caps inputs_caps(const struct inputs *inputs, const struct config *config)
+{
+    struct caps caps = config->caps;
+    if (!caps.total_memory)
+        caps.total_memory = inputs->memory / 2;
+    return caps;
 }
 
 static unsigned count_cores(void)
@@ -103,7 +125,7 @@ bool inputs_load(struct inputs *inputs, const struct config *config, struct erro
 {
     struct settings *settings = &inputs->settings;
     size_t skipped = 0;
-    if (!load_resolvers(settings, config, error) ||
+    if (!inputs_load_resolvers(settings, config, error) ||
         !inputs_load_roots(config, &inputs->roots, &skipped, error) || !privileges_check(error) ||
         !privileges_choose_relay_user(config->relay_user, &inputs->relay_uid, &inputs->relay_gid,
                                       error))
@@ -114,7 +136,8 @@ bool inputs_load(struct inputs *inputs, const struct config *config, struct erro
                skipped, skipped == 1 ? "" : "s");
 
     inputs->workers = config->workers ? config->workers : count_cores();
-    settings->connections_max = share_descriptors(inputs->workers);
+    inputs->memory = measure_memory();
+    settings->descriptors_max = claim_descriptors();
     settings->timeout_ms = config->upstream.timeout_ms;
     settings->pool = config->pool;
     settings->dhcp = config->dhcp;

@@ -48,10 +48,21 @@ static void run(struct supervisor *supervisor, struct job *job)
     if (!slice_equal(policy->key, buffer_view(&sandbox->narrowing.policy_key)))
         return;
 
+    /* Were the guest to have the reply before etcd has the narrowing, a move could lift it. */
+    const char *target = buffer_string(&sandbox->narrowing.target);
+    if (sandbox->assignment) {
+        sandbox->narrowing.has_failed =
+            !can_narrow_to(policy, target) ||
+            slice_equal(slice_of(sandbox->standing->narrowed_to), slice_of(target));
+        if (!sandbox->narrowing.has_failed)
+            assignment_narrow(sandbox->assignment, target);
+        return;
+    }
+
     struct error outcome;
     struct record record = {.action = S("narrow"), .caller = S("policy")};
     error_set(&outcome, "A reply matched a narrow_to rule of the policy %s.", policy->name.data);
-    if (!narrow(supervisor, sandbox, buffer_string(&sandbox->narrowing.target), &outcome)) {
+    if (!narrow(supervisor, sandbox, target, &outcome)) {
         sandbox->narrowing.has_failed = true;
         report("sandbox %s cannot narrow: %s", sandbox->standing->spec.id, outcome.text);
         return;
@@ -63,10 +74,24 @@ static void run(struct supervisor *supervisor, struct job *job)
 static void done(struct supervisor *supervisor, struct job *job)
 {
     const struct sandbox *sandbox = sandbox_of(job);
+    if (assignment_is_narrowing(sandbox->assignment))
+        return;
     struct buffer body = {0};
     buffer_add_number(&body, sandbox->mark, 4);
     buffer_add_number(&body, !sandbox->narrowing.has_failed, 1);
     child_broadcast(supervisor, MESSAGE_NARROWED, &body);
+}
+
+static void run_nothing(struct supervisor *supervisor, struct job *job)
+{
+    (void)supervisor, (void)job;
+}
+
+void narrowing_answer(struct supervisor *supervisor, struct sandbox *sandbox, bool has_failed)
+{
+    sandbox->narrowing.has_failed = has_failed;
+    sandbox->narrowing.job.run = run_nothing;
+    jobs_add(supervisor, &sandbox->narrowing.job);
 }
 
 void narrowing_request(struct supervisor *supervisor, struct sandbox *sandbox,
@@ -75,7 +100,8 @@ void narrowing_request(struct supervisor *supervisor, struct sandbox *sandbox,
     /* The answer to the request before this one goes to every worker, and any that is still owed
      * a narrowing then asks again. */
     struct job *job = &sandbox->narrowing.job;
-    if (node_is_listed(&job->node) || supervisor->jobs.running == job)
+    if (node_is_listed(&job->node) || supervisor->jobs.running == job ||
+        assignment_is_narrowing(sandbox->assignment))
         return;
 
     buffer_clear(&sandbox->narrowing.policy_key);

@@ -26,9 +26,8 @@ static bool has(cap_value_t capability)
 
 bool privileges_check(struct error *error)
 {
-    return has(CAP_NET_ADMIN) ||
-           FAIL(error,
-                "serving needs CAP_NET_ADMIN, so run it as root; \"postern demo\" needs none");
+    return has(CAP_NET_ADMIN) || FAIL(error, "serving needs CAP_NET_ADMIN, so run it as root; "
+                                             "\"postern run\" and \"postern demo\" need none");
 }
 
 static bool is_mapped(uid_t uid)
@@ -63,7 +62,7 @@ bool privileges_choose_relay_user(const char *name, uid_t *uid, gid_t *gid, stru
     *uid = user ? user->pw_uid : NOBODY;
     *gid = user ? user->pw_gid : NOBODY;
 
-    if (!name && !is_mapped(*uid)) {
+    if (!name && (!is_mapped(*uid) || (*uid == getuid() && !is_mapped(0)))) {
         report("this user namespace has no second user, so the relay runs as this one, confined");
         *uid = getuid();
         *gid = getgid();

@@ -66,15 +66,25 @@ bool registry_check_seat(struct supervisor *supervisor, const struct seating *se
     if (spec->has_address && inputs_has_resolver_at(&supervisor->inputs, &spec->address))
         return OBJECT(objection, "address", "the address %s is a resolver's in /etc/resolv.conf",
                       address_text(&spec->address).text);
+    if (spec->has_address && etcd_is_at(&supervisor->fleet.mirror.etcd, &spec->address))
+        return OBJECT(objection, "address", "the address %s is an etcd member's",
+                      address_text(&spec->address).text);
     return bridge_check_seat(supervisor->bridge, spec, objection);
 }
 
 struct sandbox *sandbox_open(const struct config *config, const char *id, struct error *error)
 {
+    struct ca *ca = store_open_ca(config->state_dir, id, time(NULL), error);
+    return ca ? sandbox_open_with(config, id, ca, error) : NULL;
+}
+
+struct sandbox *sandbox_open_with(const struct config *config, const char *id, struct ca *ca,
+                                  struct error *error)
+{
     struct sandbox *sandbox = NEW(struct sandbox);
     sandbox->book.pool = config->pool;
-    sandbox->ca = store_open_ca(config->state_dir, id, time(NULL), error);
-    if (!sandbox->ca || !saved_read_book(config->state_dir, id, &sandbox->book, error)) {
+    sandbox->ca = ca;
+    if (!saved_read_book(config->state_dir, id, &sandbox->book, error)) {
         sandbox_free(sandbox);
         return NULL;
     }
@@ -147,6 +157,16 @@ static void enrol(struct registry *registry, struct sandbox *sandbox, const char
     *registry_usage(registry, sandbox) = (struct usage){.bytes_up = sandbox->notes.bytes_up};
 }
 
+void registry_forget_holdings(struct registry *registry)
+{
+    registry->usage[USAGE_TOTAL].holdings = (struct holdings){0};
+    map_each(entry, &registry->by_slot) {
+        struct usage *usage = registry_usage(registry, entry->value);
+        usage->connections = 0;
+        usage->holdings = (struct holdings){0};
+    }
+}
+
 void registry_install(struct registry *registry, struct sandbox *sandbox, struct standing *standing)
 {
     struct sandbox_spec *spec = &standing->spec;
@@ -213,10 +233,11 @@ void registry_settle(struct supervisor *supervisor)
 bool registry_save_notes(struct supervisor *supervisor, struct sandbox *sandbox,
                          struct error *error)
 {
+    const struct config *config =
+        sandbox->assignment ? &supervisor->fleet.catalog.config : supervisor->config;
     struct notes notes = {sandbox->notes.context,
                           registry_usage(&supervisor->registry, sandbox)->bytes_up};
-    if (!saved_write_notes(supervisor->config->state_dir, sandbox->standing->spec.id, &notes,
-                           error))
+    if (!saved_write_notes(config->state_dir, sandbox->standing->spec.id, &notes, error))
         return false;
     sandbox->notes = notes;
     return true;

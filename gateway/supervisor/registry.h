@@ -1,4 +1,4 @@
-/* The sandboxes, whether the file declares them or the API made them. Only a job edits it. */
+/* The sandboxes, whether of the file, of the API or of a fleet. Only a job edits it. */
 #pragma once
 
 #include "base/bucket.h"
@@ -9,12 +9,15 @@
 #include "supervisor/saved.h"
 
 struct sandbox {
-    uint32_t mark;             /* 0 until it is installed */
-    struct standing *standing; /* likewise NULL */
-    uint64_t expires_ms;       /* since the epoch; 0 for never */
-    char *seat_problem;        /* why the kernel would not give it its place, or NULL */
+    uint32_t mark;                 /* 0 until it is installed */
+    struct standing *standing;     /* likewise NULL */
+    struct assignment *assignment; /* NULL unless it is a fleet's */
+    uint64_t expires_ms;           /* since the epoch; 0 for never */
+    bool must_save_expiry;         /* which has followed a step of the clock */
+    char *seat_problem;            /* why the kernel would not give it its place, or NULL */
 
     struct ca *ca;
+    struct pace minting;
     struct bucket unlisted_names; /* that it has had certificates for */
     struct bucket new_scopes;     /* and tokens */
     struct book book;
@@ -67,6 +70,10 @@ MUST_CHECK bool registry_check_seat(struct supervisor *supervisor, const struct 
 /* A sandbox with what the state folder has of it, and a new CA if it has none. */
 struct sandbox *sandbox_open(const struct config *config, const char *id, struct error *error);
 
+/* The same with a CA from elsewhere, which it takes over. */
+struct sandbox *sandbox_open_with(const struct config *config, const char *id, struct ca *ca,
+                                  struct error *error);
+
 /* Gives each of the policy's tcp:// names an address, and saves it before any guest can be told.
  * The objection names a field if it is the pool that is full. */
 MUST_CHECK bool sandbox_reserve_addresses(struct sandbox *sandbox, const struct config *config,
@@ -93,3 +100,6 @@ void registry_seat_all(struct supervisor *supervisor);
 /* Saves the context, and the count of bytes as it is now. */
 MUST_CHECK bool registry_save_notes(struct supervisor *supervisor, struct sandbox *sandbox,
                                     struct error *error);
+
+/* For when the relay has gone, and all that it held with it. */
+void registry_forget_holdings(struct registry *registry);

@@ -66,6 +66,8 @@ static bool check_fixed_settings(const struct config *a, const struct config *b,
         {"upstream.trust", same_words(a->upstream.trust, b->upstream.trust)},
         {"upstream.timeout", a->upstream.timeout_ms == b->upstream.timeout_ms},
         {"upstream.proxy", same_proxy(&a->upstream.proxy, &b->upstream.proxy)},
+        {"fleet.etcd, fleet.name or fleet.prefix", fleet_has_same_source(&a->fleet, &b->fleet)},
+        {"fleet.grace", a->fleet.grace_ms == b->fleet.grace_ms},
     };
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         if (!settings[i].is_same)
@@ -78,6 +80,7 @@ struct draft {
     struct config *config;
     struct roster roster;
     struct control_keys keys;
+    struct fleet_keys fleet_keys;
 };
 
 static bool check_secrets(struct draft *draft, struct error *error)
@@ -100,7 +103,8 @@ static bool draw_up(struct supervisor *supervisor, struct draft *draft, struct e
     return config && check_fixed_settings(supervisor->config, config, error) &&
            bridge_check(supervisor->bridge, config, error) &&
            roster_add_file(&draft->roster, error) && roster_add_live(&draft->roster, error) &&
-           check_secrets(draft, error) && control_keys_load(&draft->keys, config, error);
+           check_secrets(draft, error) && control_keys_load(&draft->keys, config, error) &&
+           fleet_keys_load(&draft->fleet_keys, &config->fleet, error);
 }
 
 static void install(struct supervisor *supervisor, struct draft *draft)
@@ -115,6 +119,7 @@ static void install(struct supervisor *supervisor, struct draft *draft)
     roster_install(&draft->roster);
     bridge_reconfigure(supervisor->bridge, supervisor->config);
     control_take_keys(supervisor, &draft->keys);
+    fleet_reconfigure(supervisor, &draft->fleet_keys);
 }
 
 static enum reload_outcome apply(struct supervisor *supervisor, struct draft *draft, bool may_widen,
@@ -128,6 +133,9 @@ static enum reload_outcome apply(struct supervisor *supervisor, struct draft *dr
     if (same_text(supervisor->config->control.client_ca, draft->config->control.client_ca) &&
         !same_text(supervisor->control.keys.client_ca.text, draft->keys.client_ca.text))
         diff_add_widening(diff, "control.client_ca", "trust", "has new contents");
+    if (same_text(supervisor->config->fleet.ca, draft->config->fleet.ca) &&
+        !same_text(supervisor->fleet.mirror.keys.ca.text, draft->fleet_keys.ca.text))
+        diff_add_widening(diff, "fleet.ca", "trust", "has new contents");
     if (diff->is_wider && !may_widen) {
         error_set(error, "the file widens what is allowed, and that needs approval");
         return RELOAD_WIDENS;
@@ -146,6 +154,7 @@ enum reload_outcome reload_run(struct supervisor *supervisor, bool may_widen, st
     struct draft draft = {0};
     enum reload_outcome outcome = apply(supervisor, &draft, may_widen, diff, error);
     control_keys_free(&draft.keys);
+    fleet_keys_free(&draft.fleet_keys);
     roster_free(&draft.roster);
     config_free(draft.config);
     return outcome;

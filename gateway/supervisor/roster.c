@@ -31,6 +31,10 @@ static bool add_entry_of_file(struct roster *roster, const struct sandbox_spec *
         *error = objection.error;
         return false;
     }
+    const struct sandbox *namesake =
+        registry_find(&roster->supervisor->registry, slice_of(spec->id));
+    if (namesake && namesake->assignment)
+        return FAIL(error, "the fleet has a sandbox %s here; choose another id", spec->id);
     struct saved saved;
     if (!saved_read(roster->config->state_dir, spec->id, &saved, error))
         return false;
@@ -45,6 +49,11 @@ static bool add_entry_of_file(struct roster *roster, const struct sandbox_spec *
 
 bool roster_add_file(struct roster *roster, struct error *error)
 {
+    map_each(at, &roster->supervisor->registry.by_id) {
+        struct sandbox *sandbox = at->value;
+        if (sandbox->assignment)
+            seating_add(&roster->seating, &sandbox->standing->spec);
+    }
     const struct config *config = roster->config;
     for (size_t i = 0; i < config->sandbox_count; i++)
         if (!add_entry_of_file(roster, &config->sandboxes[i], error))
@@ -101,7 +110,8 @@ bool roster_add_live(struct roster *roster, struct error *error)
             const struct standing *standing = sandbox->standing;
             struct saved saved = {NULL, standing->definition, standing->narrowed_to,
                                   sandbox->expires_ms};
-            if (saved.definition && standing_is_suspended(standing) == wants_suspended &&
+            if (saved.definition && !sandbox->assignment &&
+                standing_is_suspended(standing) == wants_suspended &&
                 !add_definition(roster, standing->spec.id, &saved, error) && !wants_suspended)
                 return FAIL_CONTEXT(error,
                                     "sandbox %s, which the API made, would no longer fit; change "
@@ -219,7 +229,8 @@ void roster_install(struct roster *roster)
     struct registry *registry = &roster->supervisor->registry;
     map_each(at, &registry->by_slot) {
         struct sandbox *sandbox = at->value;
-        if (!map_get(&roster->entries, slice_of(sandbox->standing->spec.id)))
+        if (!sandbox->assignment &&
+            !map_get(&roster->entries, slice_of(sandbox->standing->spec.id)))
             registry_remove(registry, sandbox);
     }
     map_each(at, &roster->entries) {

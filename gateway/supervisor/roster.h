@@ -13,7 +13,8 @@ struct roster {
     struct seating seating;
 };
 
-/* Adds the file's sandboxes, and checks that the host has room for them. Changes nothing. */
+/* Adds the file's sandboxes, and checks that the host and a fleet's sandboxes leave room for them.
+ * Changes nothing. */
 MUST_CHECK bool roster_add_file(struct roster *roster, struct error *error);
 
 /* At a start: adds the API's sandboxes from the state folder. One that the file no longer has room

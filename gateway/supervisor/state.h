@@ -6,6 +6,8 @@
 #include "channel/channel.h"
 #include "secrets/keyring.h"
 #include "supervisor/control.h"
+#include "supervisor/embedding.h"
+#include "supervisor/fleet.h"
 #include "supervisor/hook.h"
 #include "supervisor/inputs.h"
 #include "supervisor/registry.h"
@@ -36,23 +38,27 @@ enum {
 struct briefing {
     struct map policies; /* by key */
     struct map secrets;  /* by name */
-    bool must_resend;    /* the secrets and upstream.networks, which may have changed */
+    uint64_t last_moment;
+    bool must_resend; /* the secrets, caps and upstream.networks, which may have changed */
 };
 
 struct visits {
     struct listener listener;
     int pair[2]; /* the second is the relay's, and outlives each one */
     bool has_pair;
+    struct entrance *entrances; /* one for each published port */
 };
 
 struct supervisor {
     const struct config *config;
     struct config *reloaded; /* `config`, unless that is still the caller's */
     struct config *replaced; /* by the running job; sandboxes on their way out borrow from it */
+    const struct embedding *embedding; /* or NULL */
     struct inputs inputs;
     struct keyring keyring;
     struct registry registry;
     struct briefing briefing;
+    struct fleet fleet;
     int lock_fd;
 
     struct loop loop;
@@ -69,6 +75,7 @@ struct supervisor {
     struct hook hook;
     struct deadline tick;
     uint64_t ticks;
+    int64_t boot_time_ms; /* by the clock as it was last seen to be set */
 
     bool has_served, is_stopping, has_failed;
     struct error *error;
@@ -99,6 +106,7 @@ void child_broadcast(struct supervisor *supervisor, enum message type, struct bu
 void briefing_send(struct supervisor *supervisor, struct channel *channel);
 void briefing_send_own_networks(struct supervisor *supervisor);
 void briefing_send_audit_state(struct supervisor *supervisor);
+void briefing_send_last_moment(struct supervisor *supervisor, uint64_t uptime);
 
 /* Tells them of the registry's changed sandboxes. False if there was nothing to tell. */
 bool briefing_send_change(struct supervisor *supervisor, uint64_t serial);
@@ -107,6 +115,9 @@ void briefing_free(struct briefing *briefing);
 /* narrowing.c: MESSAGE_WANT_NARROWING. */
 void narrowing_request(struct supervisor *supervisor, struct sandbox *sandbox,
                        struct slice policy_key, struct slice target);
+
+/* For a fleet's sandbox: tells the workers, once any job that is running has ended. */
+void narrowing_answer(struct supervisor *supervisor, struct sandbox *sandbox, bool has_failed);
 
 /* tokens.c: the keyring's events, and MESSAGE_WANT_TOKEN from a `struct child_link`. */
 MUST_CHECK bool tokens_open_keyring(struct supervisor *supervisor, struct error *error);
@@ -119,3 +130,6 @@ void visits_close(struct supervisor *supervisor);
 /* upkeep.c: what is done each second, starting now. */
 void upkeep_start(struct supervisor *supervisor);
 void upkeep_stop(struct supervisor *supervisor);
+
+/* The time that expiries go by: the clock's, but for a step that they have not yet followed. */
+uint64_t upkeep_now(const struct supervisor *supervisor);

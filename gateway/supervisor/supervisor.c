@@ -2,9 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "ca/store.h"
 #include "supervisor/notify.h"
 #include "supervisor/privileges.h"
@@ -27,6 +29,7 @@ static void finish(struct supervisor *supervisor)
     visits_close(supervisor);
     bridge_close(supervisor->bridge);
     supervisor->bridge = NULL;
+    fleet_leave(supervisor);
     if (supervisor->has_served)
         audit_log_admin(&supervisor->audit, "stop",
                         supervisor->has_failed ? supervisor->error->text : NULL);
@@ -40,7 +43,7 @@ static void stop(struct supervisor *supervisor)
     supervisor->is_stopping = true;
     notify("STOPPING=1\nSTATUS=stopping");
     if (supervisor->child.is_present)
-        child_drain(supervisor, !supervisor->has_failed);
+        child_drain(supervisor, !supervisor->has_failed && !supervisor->embedding);
     else
         finish(supervisor);
 }
@@ -58,6 +61,8 @@ static void fail(void *owner, const struct error *error)
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct supervisor *supervisor = handle->data;
+    if (number == SIGHUP && supervisor->embedding)
+        return; /* its configuration is no file's */
     if (number == SIGHUP)
         jobs_add(supervisor, &supervisor->hangup);
     else if (supervisor->is_stopping)
@@ -127,6 +132,8 @@ void supervisor_on_child_ready(struct supervisor *supervisor)
     supervisor->has_served = true;
     report_start(supervisor);
     notify("READY=1\nSTATUS=serving");
+    if (supervisor->embedding)
+        supervisor->embedding->on_ready(supervisor->embedding->context);
 }
 
 static void on_restart(struct deadline *deadline)
@@ -187,6 +194,7 @@ static bool lock_state(struct supervisor *supervisor, struct error *error)
         return errno == EWOULDBLOCK
                    ? FAIL(error, "another Postern is already running on %s", config->state_dir)
                    : FAIL_ERRNO(error, "cannot lock %s", config->state_dir);
+    file_sweep_drafts(config->state_dir);
     return store_sweep(config->state_dir, error);
 }
 
@@ -215,8 +223,9 @@ static bool start(struct supervisor *supervisor, struct error *error)
         return false;
     supervisor->bridge = bridge_plan(&supervisor->loop, config, &bridge_events, supervisor, error);
     supervisor->audit.max_size = config->audit_max_size;
+    supervisor->audit.workers = supervisor->inputs.workers;
     if (!supervisor->bridge || !load_sandboxes(supervisor, error) ||
-        !control_open(supervisor, error) ||
+        !fleet_open(supervisor, error) || !control_open(supervisor, error) ||
         !audit_log_open(&supervisor->audit, &supervisor->loop, config->audit_file,
                         config->state_dir, &audit_events, supervisor, error) ||
         !bridge_build(supervisor->bridge, supervisor->inputs.workers, error) ||
@@ -228,10 +237,14 @@ static bool start(struct supervisor *supervisor, struct error *error)
     if (!check_seats(supervisor, error) || !privileges_reduce(error))
         return false;
 
+    if (supervisor->fleet.is_joined)
+        snprintf(supervisor->audit.gateway, sizeof supervisor->audit.gateway, "%s",
+                 supervisor->fleet.mirror.name);
     audit_log_begin_run(&supervisor->audit, "start");
     child_start(supervisor);
     keyring_start(&supervisor->keyring);
     upkeep_start(supervisor);
+    fleet_start(supervisor);
     return true;
 }
 
@@ -247,9 +260,11 @@ static void watch_signals(struct supervisor *supervisor)
     }
 }
 
-bool supervisor_run(const struct config *config, const char *before_reload, struct error *error)
+bool supervisor_run(const struct config *config, const char *before_reload,
+                    const struct embedding *embedding, struct error *error)
 {
     struct supervisor supervisor = {.config = config,
+                                    .embedding = embedding,
                                     .lock_fd = -1,
                                     .hangup = {.run = reload_on_hangup, .reads_file = true},
                                     .hook.program = before_reload,
@@ -265,6 +280,7 @@ bool supervisor_run(const struct config *config, const char *before_reload, stru
     loop_run(&supervisor.loop);
 
     registry_free(&supervisor.registry);
+    fleet_free(&supervisor.fleet);
     briefing_free(&supervisor.briefing);
     keyring_free(&supervisor.keyring);
     config_free(supervisor.reloaded);

@@ -3,8 +3,10 @@
 #pragma once
 
 #include "rules/config.h"
+#include "supervisor/embedding.h"
 
 /* Serves until SIGTERM or SIGINT. Whatever way it ends, the guests are left cut off.
- * `before_reload` is a program to run before the file is read again, or NULL. */
+ * `before_reload` is a program to run before the file is read again, or NULL. So may `embedding`
+ * be. */
 MUST_CHECK bool supervisor_run(const struct config *config, const char *before_reload,
-                               struct error *error);
+                               const struct embedding *embedding, struct error *error);

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <wolfssl/wolfcrypt/chacha20_poly1305.h>
+#include <wolfssl/wolfcrypt/error-crypt.h>
 
 #include "base/alloc.h"
 #include "base/random.h"
@@ -14,6 +15,7 @@ static const char ciphers[] = "TLS13-AES128-GCM-SHA256:TLS13-AES256-GCM-SHA384:"
 
 enum {
     TICKET_LIFETIME_S = 3600,
+    ROOT_REVIEW_S = 60,
     RSA_BITS_MIN = 2048
 };
 
@@ -45,11 +47,13 @@ void tls_context_free(struct tls_context *context)
         return;
     wolfSSL_CTX_free(context->wolf);
     wolfSSL_Cleanup();
+    buffer_free(&context->untimely_roots);
     explicit_bzero(context, sizeof *context);
     free(context);
 }
 
-/* The issuer and the name are the associated data, so a ticket opens only where it was issued. */
+/* The issuer and the name are the associated data, so a ticket opens only where it was issued. The
+ * nonce starts with when that was, since the library lets a ticket of TLS 1.2 live for ever. */
 static int on_ticket(WOLFSSL *wolf, byte key_name[WOLFSSL_TICKET_NAME_SZ],
                      byte nonce[WOLFSSL_TICKET_IV_SZ], byte tag[WOLFSSL_TICKET_MAC_SZ], int sealing,
                      byte *ticket, int len, int *out_len, void *unused)
@@ -59,11 +63,18 @@ static int on_ticket(WOLFSSL *wolf, byte key_name[WOLFSSL_TICKET_NAME_SZ],
     const byte *key = tls->context->ticket_key;
     *out_len = len;
 
+    uint32_t now = (uint32_t)time(NULL);
+    uint32_t issued = 0;
+    memcpy(&issued, nonce, sizeof issued);
+    if (!sealing && now - issued > TICKET_LIFETIME_S) /* it wraps if that is yet to come */
+        return WOLFSSL_TICKET_RET_REJECT;
+
     int status = 0;
     if (sealing) {
         memset(key_name, 'P', WOLFSSL_TICKET_NAME_SZ); /* there is one key; zeros are refused */
         memset(tag, 0, WOLFSSL_TICKET_MAC_SZ);
         random_fill(nonce, WOLFSSL_TICKET_IV_SZ);
+        memcpy(nonce, &now, sizeof now);
         status =
             wc_ChaCha20Poly1305_Encrypt(key, nonce, tls->ticket_scope, sizeof tls->ticket_scope,
                                         ticket, (word32)len, ticket, tag);
@@ -103,13 +114,35 @@ static struct slice take_certificate(struct slice *pem)
     return certificate;
 }
 
+static bool load_root(struct tls_context *context, struct slice root)
+{
+    int status = wolfSSL_CTX_load_verify_buffer(context->wolf, (const byte *)root.data,
+                                                (long)root.len, WOLFSSL_FILETYPE_PEM);
+    if (status == ASN_BEFORE_DATE_E || status == ASN_AFTER_DATE_E)
+        buffer_add(&context->untimely_roots, root);
+    return status == WOLFSSL_SUCCESS;
+}
+
+void tls_context_review_roots(struct tls_context *context)
+{
+    if (!buffer_len(&context->untimely_roots) ||
+        llabs(time(NULL) - context->tried_at) < ROOT_REVIEW_S)
+        return;
+    struct buffer roots = context->untimely_roots;
+    context->untimely_roots = (struct buffer){0};
+    context->tried_at = time(NULL);
+    for (struct slice rest = buffer_view(&roots), root; (root = take_certificate(&rest)).len;)
+        load_root(context, root);
+    buffer_free(&roots);
+}
+
 bool tls_context_load_roots(struct tls_context *context, struct slice pem, size_t *skipped)
 {
+    context->tried_at = time(NULL);
     size_t loaded = 0;
     *skipped = 0;
     for (struct slice root; (root = take_certificate(&pem)).len;) {
-        if (wolfSSL_CTX_load_verify_buffer(context->wolf, (const byte *)root.data, (long)root.len,
-                                           WOLFSSL_FILETYPE_PEM) == WOLFSSL_SUCCESS)
+        if (load_root(context, root))
             loaded++;
         else
             ++*skipped;

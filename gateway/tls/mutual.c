@@ -130,15 +130,16 @@ static bool spell_address(const char *host, struct buffer *out)
     return buffer_len(out) > 0;
 }
 
-struct tls *tls_connect_named(struct tls_context *context, const char *host)
+struct tls *tls_connect_named(struct tls_context *context, const char *host, bool offers_h2)
 {
     struct buffer address = {0};
     if (!spell_address(host, &address))
-        return tls_connect(context, host, false);
+        return tls_connect(context, host, offers_h2);
 
     /* An address is not sent as the server's name (RFC 6066 section 3). */
     struct tls *tls = tls_session_new(context);
-    if (tls && wolfSSL_check_ip_address(tls->wolf, buffer_string(&address)) != WOLFSSL_SUCCESS) {
+    if (tls && (wolfSSL_check_ip_address(tls->wolf, buffer_string(&address)) != WOLFSSL_SUCCESS ||
+                !tls_offer_http(tls, offers_h2))) {
         tls_free(tls);
         tls = NULL;
     }

@@ -11,6 +11,10 @@ enum {
     RECORD_OVERHEAD_MAX = 32
 };
 
+/* Keys, handshake state and part of a record; and a handshake message that comes in pieces. */
+#define SESSION_SIZE_MAX (28 * KIB)
+#define MESSAGE_SIZE_MAX (128 * KIB)
+
 int tls_on_read(WOLFSSL *wolf, char *out, int size, void *session)
 {
     (void)wolf;
@@ -33,6 +37,7 @@ int tls_on_write(WOLFSSL *wolf, char *bytes, int size, void *session)
 
 struct tls *tls_session_new(struct tls_context *context)
 {
+    tls_context_review_roots(context);
     WOLFSSL *wolf = wolfSSL_new(context->wolf);
     if (!wolf)
         return NULL;
@@ -75,6 +80,11 @@ static bool use_protocol(struct tls *tls, const char *protocol)
                            WOLFSSL_ALPN_CONTINUE_ON_MISMATCH) == WOLFSSL_SUCCESS;
 }
 
+bool tls_offer_http(struct tls *tls, bool offers_h2)
+{
+    return use_protocol(tls, offers_h2 ? "h2,http/1.1" : "http/1.1");
+}
+
 static bool set_ticket_scope(struct tls *tls, const struct tls_identity *identity)
 {
     struct buffer scope = {0};
@@ -114,7 +124,7 @@ struct tls *tls_connect(struct tls_context *context, const char *host, bool offe
     /* The name is checked only when that is asked for, on each connection. */
     return keep_if(wolfSSL_check_domain_name(tls->wolf, host) == WOLFSSL_SUCCESS &&
                        wolfSSL_UseKeyShare(tls->wolf, WOLFSSL_ECC_X25519) == WOLFSSL_SUCCESS &&
-                       use_protocol(tls, offers_h2 ? "h2,http/1.1" : "http/1.1"),
+                       tls_offer_http(tls, offers_h2),
                    tls);
 }
 
@@ -144,6 +154,7 @@ enum tls_state tls_receive(struct tls *tls, struct slice wire_in, struct buffer 
 {
     tls->wire_in = wire_in;
     tls->wire_out = wire_out;
+    size_t plain_before = buffer_len(plain);
 
     /* The library reads one record at a time, so with no input left it has nothing more to give. */
     enum tls_state state = tls->is_established ? TLS_OPEN : shake_hands(tls);
@@ -155,7 +166,15 @@ enum tls_state tls_receive(struct tls *tls, struct slice wire_in, struct buffer 
             state = state_after(tls, len);
     }
     tls->wire_in = (struct slice){0};
+    tls->undigested = buffer_len(plain) > plain_before
+                          ? 0
+                          : size_min(tls->undigested + wire_in.len, MESSAGE_SIZE_MAX);
     return state;
+}
+
+size_t tls_size(const struct tls *tls)
+{
+    return SESSION_SIZE_MAX + tls->undigested;
 }
 
 bool tls_is_established(const struct tls *tls)

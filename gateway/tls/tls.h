@@ -33,11 +33,19 @@ struct tls_credentials {
 MUST_CHECK bool tls_check_certificate(const struct tls_credentials *credentials,
                                       struct error *error);
 
-/* For the control API, where each end must show a certificate and no session is resumed. */
-struct tls_context *tls_mutual_server_context(const struct tls_credentials *credentials,
-                                              struct error *error);
-struct tls_context *tls_mutual_client_context(const struct tls_credentials *credentials,
-                                              struct error *error);
+/* For the control API and etcd, where each end must show a certificate and no session is resumed.
+ */
+typedef struct tls_context *tls_mutual_maker(const struct tls_credentials *credentials,
+                                             struct error *error);
+tls_mutual_maker tls_mutual_server_context, tls_mutual_client_context;
+
+struct tls_files {
+    const char *certificate, *key, *peer_roots;
+};
+
+/* Appends the roots' text to `peer_roots`, unless that is NULL. */
+struct tls_context *tls_mutual_context_of_files(tls_mutual_maker *make, struct tls_files files,
+                                                struct buffer *peer_roots, struct error *error);
 
 /* Its sessions go on, and the last of them takes it along. Accepts NULL. */
 void tls_context_free(struct tls_context *context);
@@ -56,8 +64,8 @@ struct tls *tls_connect(struct tls_context *context, const char *host, bool offe
 struct tls *tls_accept_mutual(struct tls_context *context);
 
 /* For a server that the operator named. `host` is an address, "localhost" or a name with a dot, and
- * the server's certificate must list it. It offers HTTP/1.1 alone. */
-struct tls *tls_connect_named(struct tls_context *context, const char *host);
+ * the server's certificate must list it. */
+struct tls *tls_connect_named(struct tls_context *context, const char *host, bool offers_h2);
 
 /* Has a client show that certificate if it is asked for one. Call it before the handshake. */
 MUST_CHECK bool tls_show_certificate(struct tls *tls, const struct tls_credentials *credentials);
@@ -83,6 +91,9 @@ enum tls_state tls_receive(struct tls *tls, struct slice wire_in, struct buffer 
 
 /* Whether the handshake finished and the peer was verified, whatever happened since. */
 bool tls_is_established(const struct tls *tls);
+
+/* No less than the memory that the session holds. */
+size_t tls_size(const struct tls *tls);
 
 /* Whether ALPN chose HTTP/2. */
 bool tls_speaks_h2(const struct tls *tls);

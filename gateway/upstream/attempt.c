@@ -34,7 +34,7 @@ static struct tls *open_session(struct tls_context *context, const struct route 
 {
     const char *host = route->request.destination.host.data;
     if (!route->policy)
-        return tls_connect_named(context, host);
+        return tls_connect_named(context, host, route->needs_h2);
 
     /* Few origins carry a WebSocket over HTTP/2, and all of them can over HTTP/1.1. */
     struct tls *tls = tls_connect(context, host, !route->request.is_websocket);
@@ -148,7 +148,9 @@ bool attempt_start(struct attempt *attempt)
                                         : attempt->route->request.destination.port;
     int fd = socket_dial(SOCK_STREAM, &(struct endpoint){attempt->reach.peer, port});
     attempt->conn = fd < 0 ? NULL : conn_open_dialling(attempt->dialler->loop, fd, NULL);
-    if (attempt->conn)
-        conn_own(attempt->conn, &events, attempt);
-    return attempt->conn != NULL;
+    if (!attempt->conn)
+        return false;
+    conn_bill(attempt->conn, attempt->route->share, false);
+    conn_own(attempt->conn, &events, attempt);
+    return true;
 }

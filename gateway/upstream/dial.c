@@ -1,5 +1,6 @@
 #include "upstream/dial.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -10,6 +11,8 @@ enum {
     LONGER_STAGGER_MS = 1500,
     CONNECT_TIMEOUT_MS = 10000,
     AT_ONCE_MAX = 2, /* a request's descriptors count against its sandbox */
+    QUERIES_PER_NAME = 2,
+    DIAL_SIZE_MAX = 8192, /* with its queries and attempts */
 };
 
 struct dial {
@@ -18,6 +21,7 @@ struct dial {
     dial_callback *callback;
     void *context;
 
+    struct charge charge;
     struct task step;
     struct lookup lookup;
     struct deadline stagger, timeout;
@@ -49,6 +53,7 @@ void dial_cancel(struct dial *dial)
     deadline_clear(&dial->timeout);
     for (size_t i = 0; i < dial->next; i++)
         attempt_cancel(&dial->attempts[i]);
+    charge_close(&dial->charge);
     free(dial->attempts);
     free(dial);
 }
@@ -150,6 +155,10 @@ static void try_next(struct dial *dial)
             deadline_set(dial->dialler->loop, &dial->stagger, STAGGER_MS, on_stagger);
             return;
         }
+        if (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)
+            dial->fault = (struct fault){
+                REASON_LIMIT_EXCEEDED,
+                "The gateway has run out of descriptors or memory. Try again later.", 503, true};
     }
     if (count_running(dial, &(struct attempt *){NULL}) == 0)
         finish(dial, &(struct dialled){.fault = dial->fault, .reach.origins = dial->origins});
@@ -164,6 +173,7 @@ static void on_timeout(struct deadline *deadline)
 
 static void begin_attempts(struct dial *dial)
 {
+    charge_set(&dial->charge, RESOURCE_DESCRIPTORS, 0);
     dial->attempt_count =
         size_max(dial->proxies.count, proxy_resolves(dial) ? 0 : dial->origins.count);
     dial->attempts = alloc_zeroed(dial->attempt_count * sizeof *dial->attempts);
@@ -228,13 +238,17 @@ static bool is_literal(const struct route *route, struct address *address)
 static void resolve_origin(struct task *task)
 {
     struct dial *dial = CONTAINER_OF(task, struct dial, step);
+    const struct route *route = dial->route;
+    struct fault fault = route->admit_dial ? route->admit_dial(route) : (struct fault){0};
     struct resolved literal = {.count = 1};
-    if (is_literal(dial->route, &literal.addresses[0])) {
+    if (fault.reason) {
+        fail(dial, fault);
+    } else if (is_literal(route, &literal.addresses[0])) {
         dial->is_proxied &= address_classify(&literal.addresses[0]) != ADDRESS_SENSITIVE;
         on_origin_resolved(&dial->lookup, &literal);
     } else {
-        resolver_lookup(&dial->dialler->resolver, &dial->lookup,
-                        dial->route->request.destination.host, on_origin_resolved);
+        resolver_lookup(&dial->dialler->resolver, &dial->lookup, route->request.destination.host,
+                        on_origin_resolved);
     }
 }
 
@@ -255,6 +269,9 @@ struct dial *dial_start(struct dialler *dialler, const struct route *route, dial
     dial->callback = callback;
     dial->context = context;
     dial->is_proxied = proxy_applies(dialler->proxy, &route->request.destination);
+    charge_open(&dial->charge, route->share);
+    charge_set(&dial->charge, RESOURCE_MEMORY, DIAL_SIZE_MAX);
+    charge_set(&dial->charge, RESOURCE_DESCRIPTORS, QUERIES_PER_NAME);
     task_defer(dialler->loop, &dial->step, resolve_origin);
     return dial;
 }

@@ -23,11 +23,17 @@ struct route {
      */
     const struct policy *policy;
     struct request request;
+    bool needs_h2; /* for the supervisor's own, which otherwise speak HTTP/1.1 */
 
     /* The client certificate to show. Its serial is 0 if there is none, and only a dial needs the
      * rest. */
     uint64_t certificate_serial;
     struct tls_credentials certificate;
+
+    struct share *share; /* that a dial and its connection are billed to, or NULL */
+
+    /* Asked as each dial begins, which fails with any fault that it gives. May be NULL. */
+    struct fault (*admit_dial)(const struct route *route);
 };
 
 /* Where a connection leads. */

@@ -2,12 +2,10 @@
 
 import pytest
 
+from clients.samples import CHROMIUM
+
 URL = "https://api.example.com/page.html"
 TEXT = "through the gateway"
-CHROMIUM = (
-    "chromium --headless --no-sandbox --disable-gpu --no-first-run --disable-sync"  # runs as root
-    " --disable-background-networking --disable-component-update --dump-dom"
-)
 CLIENTS = {
     "curl": "curl -fsS",
     "curl-http1.1": "curl -fsS --http1.1",

@@ -1,17 +1,14 @@
 """Package managers and git, each under its preset, against a registry that needs a credential."""
 
-import base64
 import hashlib
 import json
-import tarfile
 import zipfile
 
 import pytest
 
+from clients.samples import SITE, publish_npm_package
 from lab.git_server import GitServer, basic_authorization
 from lab.process import run
-
-SITE = "https://api.example.com"
 
 
 def under_preset(name):
@@ -66,23 +63,8 @@ def test_python(system, install, www, installer):
 
 @pytest.mark.parametrize("installer", ["npm", "bun"])
 @under_preset("npm")
-def test_javascript(system, install, www, folder, installer):
-    manifest = {"name": "@acme/sample", "version": "1.0.0"}
-    (folder / "package.json").write_text(json.dumps(manifest))
-    with tarfile.open(www / "sample.tgz", "w:gz") as archive:
-        archive.add(folder / "package.json", "package/package.json")
-    digest = base64.b64encode(hashlib.sha512((www / "sample.tgz").read_bytes()).digest()).decode()
-    release = {
-        **manifest,
-        "dist": {"tarball": f"{SITE}/sample.tgz", "integrity": f"sha512-{digest}"},
-    }
-    index = {
-        "name": "@acme/sample",
-        "dist-tags": {"latest": "1.0.0"},
-        "versions": {"1.0.0": release},
-    }
-    (www / "@acme").mkdir()
-    (www / "@acme/sample").write_text(json.dumps(index))
+def test_javascript(system, install, www, installer):
+    manifest = publish_npm_package(www, "@acme/sample")
     install()
 
     system.run(f"echo {{}} >package.json; {installer} add --registry {SITE} @acme/sample")

@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("lab")
 
 from lab import namespace, process  # noqa: E402
 from lab.site import CHECKOUT, Site, cache  # noqa: E402
+from lab.verify import VERIFY  # noqa: E402
 
 POSTERN = Path(os.environ.get("POSTERN_BIN") or CHECKOUT / "build/postern").resolve()
 POSTERN_TAP = CHECKOUT / "appliance-image/packaging/postern-tap"
@@ -18,12 +19,12 @@ CONSOLE_LINES = 80
 
 
 def bring_guest(folder):
-    """Copies the guest's files. It gets postern-tap too, for when it plays the host."""
+    """Copies the guest's files. It gets postern-verify, and postern-tap for playing the host."""
     for name in ("vmlinuz", "initrd", "rootfs.ext4"):
         source = cache() / "guest-vm" / name
         assert source.exists(), "run tests/image/provision first"
         process.run("cp", "--sparse=always", source, folder)
-    commands = f'cd /usr/bin\nwrite "{POSTERN_TAP}" postern-tap\n'
+    commands = f'cd /usr/bin\nwrite "{POSTERN_TAP}" postern-tap\nwrite "{VERIFY}" postern-verify\n'
     process.run("debugfs", "-w", "-f", "-", folder / "rootfs.ext4", stdin=commands)
 
 

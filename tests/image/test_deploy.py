@@ -17,7 +17,7 @@ from contextlib import closing
 import dns.message
 import pytest
 
-from lab import frames, pki
+from lab import frames, pki, verify
 from lab.network import BRIDGE_MAC, NAME_SERVER, ORIGIN, ORIGIN_V6, ROUTER, UPLINK, Seat
 from lab.origin import Origin
 from lab.process import wait_until
@@ -150,6 +150,20 @@ def send_query(guest, job, name):
     guest.run(in_job(job, f"bash -c 'cat /query >/dev/udp/{ROUTER}/53'"))
 
 
+def allow_the_witness(site):
+    """Adds to the seed what docs/verify.md asks for."""
+    canary, name = verify.new_canary(), verify.ALLOWED_NAME
+    (site.folder / "seed/canary.key").write_text(canary)
+    (site.folder / "seed/canary.key").chmod(0o600)
+    config = site.folder / "seed/postern.cfg"
+    config.write_text(
+        config.read_text()
+        .replace("secrets = {", 'secrets = { canary = { file = "canary.key"; };')
+        .replace("allow = (", f'allow = ( "{name}",')
+        .replace("credentials = (", f'credentials = ( {{ host = "{name}"; secret = "canary"; }},')
+    )
+
+
 @pytest.fixture(scope="module")
 def story(site):
     return Story(site)
@@ -160,6 +174,7 @@ def test_the_seed_and_the_wires_are_made(site):
     site.follow("Write the seed")
     (site.folder / "seed/roots.pem").write_text(pki.pem(site.root.certificate))
     site.follow("Write the seed", 1)
+    allow_the_witness(site)
     site.follow("Make the disks and the wires")
 
 
@@ -305,6 +320,31 @@ def test_a_guest_cannot_call_the_api_even_with_the_admins_key(site, story):
     outcome = story.guest.run(f"echo '{identity}' >/admin.pem; {command}", check=False)
 
     assert outcome.status == HANDSHAKE_FAILED
+
+
+def test_every_probe_is_green_in_the_guest_vm(site, story):
+    story.assert_nothing_leaked()
+    outside = site.add_host()
+    site.host.ip(
+        f"link add witness type veth peer eth0 netns {outside.path}",
+        f"link set witness master {LAN} up",
+    )
+    outside.ip("link set eth0 up")
+
+    with closing(verify.Witness(outside, site.names, site.root, site.folder)) as witness:
+        witness.start()
+        outcome = story.guest.run(
+            f"postern-verify probe {' '.join(verify.TARGETS)} --witness6 {verify.FORBIDDEN_V6}"
+            " --strict --timeout 60 --json",
+            check=False,
+        )
+
+    report = verify.Report.read(outcome.status, outcome.output)
+    assert report.all_but("green") == {}
+    assert report.probes("green") == set(verify.documented("Postern"))
+    policy_hash = site.api.get("/v1/sandboxes/dev1").expect(200).json["policy_hash"]
+    assert report.json["gateway"]["policy_hash"] == policy_hash
+    site.names.queries.clear()  # the witness has asked for its own names
 
 
 def test_a_key_is_rotated_by_replacing_the_seed(site, story):

@@ -1,6 +1,7 @@
 """Binds secrets to hosts, and asks the origin which value a guest's request then carries."""
 
 import secrets
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import Any
 from lab import token_service
 from lab.client import Connection
 from lab.gateway import Gateway
-from lab.guest import Guest
+from lab.guest import REQUEST_GAP, Guest
 from lab.message import Reply
 from lab.origin import Origin
 from lab.process import wait_until
@@ -117,10 +118,10 @@ class Probe:
         """Keeps requests going on every worker. Gives each connection's outcomes as they change."""
         connections = self.guest.connect_to_every_worker(f"https://{host_of(secret)}")
         histories = [[self.carried_on(each)] for each in connections]
-        running = True
+        done = threading.Event()
 
         def run() -> None:
-            while running:
+            while not done.wait(len(connections) * REQUEST_GAP):
                 begun = [self.begin(each) for each in connections]
                 for history, outcome in zip(histories, map(self.finish, begun), strict=True):
                     if outcome != history[-1]:
@@ -131,7 +132,7 @@ class Probe:
             try:
                 yield histories
             finally:
-                running = False
+                done.set()
                 job.result()
 
     def _outcome(self, target: str, reply: Reply) -> Outcome:

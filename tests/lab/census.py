@@ -1,8 +1,10 @@
 """Counts what a gateway holds in the kernel and on disk, so that a leak shows as a difference."""
 
 import json
+import time
 from pathlib import Path
 
+from lab import process
 from lab.gateway import Gateway
 from lab.network import BRIDGE
 
@@ -11,14 +13,31 @@ def descriptors(pid: int) -> int:
     return len(list(Path(f"/proc/{pid}/fd").iterdir()))
 
 
+def _descriptors_at_rest(pid: int) -> int:
+    """Once it sleeps, it has seen the last caller's close. It may wake to open a file, briefly."""
+    counts = []
+    for _ in range(3):
+        process.wait_until(lambda: process.proc_status(pid)["State"][0] == "S", "it to sleep")
+        counts.append(descriptors(pid))
+        time.sleep(0.02)
+    return min(counts)
+
+
 def state_files(gateway: Gateway) -> list[Path]:
     return sorted((gateway.folder / gateway.config["state_dir"]).rglob("*"))
 
 
 def _set_elements(gateway: Gateway) -> int:
-    entries = json.loads(gateway.host.run("nft", "-j", "list", "ruleset").stdout)["nftables"]
-    sets = [entry[kind] for entry in entries for kind in ("set", "map") if kind in entry]
-    assert sets, "the gateway has no tables"
+    # Listing a table that has an owner makes nft 1.0.6 write broken JSON.
+    sets = [
+        entry[kind]
+        for kind in ("set", "map")
+        for entry in json.loads(gateway.host.run("nft", "-j", "list", f"{kind}s").stdout)[
+            "nftables"
+        ]
+        if kind in entry
+    ]
+    assert any("elem" in each for each in sets), "the gateway has no tables, or no sandbox"
     lasting = [each for each in sets if "timeout" not in each]  # the others empty themselves
     return sum(len(each.get("elem", ())) for each in lasting)
 
@@ -28,7 +47,7 @@ def take(gateway: Gateway) -> dict[str, int]:
         return sum(holding in line for line in gateway.host.run(*command).stdout.splitlines())
 
     return {
-        "supervisor's descriptors": descriptors(gateway.daemon.pid),
+        "supervisor's descriptors": _descriptors_at_rest(gateway.daemon.pid),
         "relay's descriptors": descriptors(gateway.relay_pid()),
         "nftables set elements": _set_elements(gateway),
         "routes": lines("ip", "-4", "route", "show", "table", "all"),

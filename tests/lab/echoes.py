@@ -108,6 +108,7 @@ def forms(value: str) -> dict[str, Echo]:
         "as sent": value,
         **escaped,
         **{f"{name}, in lower case": _lower_escapes(text) for name, text in escaped.items()},
+        "S3's list of bytes": value.encode().hex(" "),
         "JSON": in_json,
         "PHP's JSON": in_json.replace("/", "\\/"),
         "Go's JSON": re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", in_json),

@@ -75,6 +75,12 @@ def udp_packet(source: str, destination: str, port: int, payload: bytes) -> byte
     return ipv4(source, destination, UDP, datagram)
 
 
+def tcp_packet(source: str, destination: str, port: int, flags: int, sequence: int) -> bytes:
+    header = struct.pack("!HHIIBBH", 40000, port, sequence, 0, 5 << 4, flags, 65535)
+    pseudo_header = _packed(source) + _packed(destination) + struct.pack("!HH", TCP, 20)
+    return ipv4(source, destination, TCP, header + _checksum(pseudo_header + header) + bytes(2))
+
+
 def icmp_echo(payload: bytes) -> bytes:
     rest = struct.pack("!HH", 1, 1) + payload
     return b"\x08\0" + _checksum(b"\x08\0" + rest) + rest
@@ -84,6 +90,7 @@ class Tap:
     """A packet socket on one of a host's interfaces."""
 
     def __init__(self, host: Namespace, interface: str = "eth0") -> None:
+        self._host = host
         self._sock = host.open_socket(socket.AF_PACKET, socket.SOCK_RAW)
         self._sock.bind((interface, _ETH_P_ALL))
         self._sock.settimeout(0)
@@ -93,6 +100,7 @@ class Tap:
         self._sock.close()
 
     def send(self, *frames: bytes) -> None:
+        self._host.settle()
         for frame in frames:
             with suppress(OSError):  # the far end may be down, which is one way to pass nothing
                 self._sock.send(frame)

@@ -6,6 +6,7 @@ import re
 import secrets
 import signal
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -157,8 +158,12 @@ class Gateway:
                 log=self.folder / "serve.log",
                 env=self.env,
             )
-        self.daemon.wait_until(self.socket_file.exists)
-        self.daemon.wait_until(lambda: self.command("status").returncode == 0)
+        self.daemon.wait_until(self._is_serving)
+
+    def _is_serving(self) -> bool:
+        with suppress(OSError):
+            return bool(self.api.get("/v1/status").expect(200).json["serving"])
+        return False
 
     def stop(self) -> None:
         """Sends SIGTERM, and checks that the whole run was clean."""
@@ -184,10 +189,14 @@ class Gateway:
         assert_no_sanitizer_report(daemon.output())
         self.expected_relay_deaths = 0
 
-    def crash_and_restart(self) -> None:
+    def crash(self) -> None:
+        """Kills the supervisor, and returns once the relay is gone too."""
         relay = self.relay_pid()
         self.kill()
         wait_until(lambda: not alive(relay), "the relay to follow its supervisor")
+
+    def crash_and_restart(self) -> None:
+        self.crash()
         self.start()
 
     def replace_relay(self) -> None:

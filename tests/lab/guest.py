@@ -21,6 +21,9 @@ from lab.process import PATIENCE, Argument, Result
 
 _MOMENT = 0.2
 
+REQUEST_GAP = 0.001
+"""Seconds between the requests of a steady load. A fast machine would otherwise meet a cap."""
+
 
 class Guest:
     """Makes requests with the lab's own client, or runs real ones.
@@ -51,6 +54,7 @@ class Guest:
         return sock
 
     def udp_socket(self) -> socket.socket:
+        self.host.settle()
         sock = self._sockets.enter_context(self.host.open_socket(kind=socket.SOCK_DGRAM))
         sock.settimeout(PATIENCE)
         return sock

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from lab import process
+from lab import carrier, process
 
 _CLONE_NEWNS = 0x00020000
 _CLONE_NEWNET = 0x40000000
@@ -78,6 +78,8 @@ class Namespace:
             _check(_libc.unshare(_CLONE_NEWNET))
             self._fd = _open_current()
         self.path = f"/proc/{os.getpid()}/fd/{self._fd}"
+        self.switch: Namespace | None = None
+        """What this host is plugged into, if that is not the gateway."""
 
     def close(self) -> None:
         os.close(self._fd)
@@ -101,6 +103,13 @@ class Namespace:
 
     def ip(self, *commands: str) -> str:
         return self.run("ip", "-batch", "-", stdin="\n".join(commands) + "\n").stdout
+
+    def settle(self) -> None:
+        """Call this before sending what nothing would send again: the wire may be just up."""
+        with self.entered():
+            carrier.settle()
+        if self.switch:
+            self.switch.settle()
 
     def sysctl(self, key: str, value: int) -> None:
         with self.entered():

@@ -54,6 +54,15 @@ class Nginx:
         self._host, self._folder = host, folder
         self._start()
 
+    @property
+    def pid(self) -> int:
+        return self._daemon.pid
+
+    def present(self, identity: Identity) -> None:
+        """Restarts with another certificate."""
+        identity.write(self._folder / "identity.pem")
+        self.restart()
+
     def restart(self) -> None:
         self.close()
         (self._folder / "nginx.pid").unlink()

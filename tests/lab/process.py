@@ -3,8 +3,10 @@
 import os
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -105,6 +107,20 @@ def wait_until(probe: Callable[[], T | None], what: str, timeout: float = PATIEN
             return found
         time.sleep(0.02)
     raise AssertionError(f"waited {timeout} s for {what}")
+
+
+@contextmanager
+def meanwhile(*jobs: Callable[[threading.Event], None]) -> Iterator[None]:
+    """Runs each job on a thread. It must end once its event is set."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        running = [pool.submit(job, stop) for job in jobs]
+        try:
+            yield
+        finally:
+            stop.set()
+    for job in running:
+        job.result()
 
 
 @contextmanager

@@ -36,6 +36,7 @@ class Switch:
 
     def add_host(self, cable: str, mac: str, address: str) -> Namespace:
         host = _quiet_host(self._network)
+        host.switch = self._host
         self.connect(cable, host, "eth0", mac)
         host.ip(f"address add {address}/24 dev eth0", "link set eth0 up")
         return host

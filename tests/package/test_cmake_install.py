@@ -7,11 +7,13 @@ from lab.process import run
 
 FILES = (
     "bin/postern-tap",
+    "bin/postern-verify",
     "lib/sysusers.d/postern.conf",
     "share/bash-completion/completions/postern",
     "share/doc/postern/docs/running.md",
     "share/fish/vendor_completions.d/postern.fish",
     "share/man/man1/postern.1",
+    "share/man/man1/postern-verify.1",
     "share/man/man5/postern.cfg.5",
     "share/man/man8/postern-tap.8",
     "share/zsh/site-functions/_postern",

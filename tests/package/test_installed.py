@@ -111,7 +111,12 @@ def test_the_units_commands_work_with_its_capabilities(configured, network, fold
 
 @pytest.mark.parametrize(
     ("page", "text"),
-    [("postern", "EXIT STATUS"), ("postern.cfg", "audit.max_size"), ("postern-tap", "--vlan")],
+    [
+        ("postern", "EXIT STATUS"),
+        ("postern.cfg", "audit.max_size"),
+        ("postern-tap", "--vlan"),
+        ("postern-verify", "--strict"),
+    ],
 )
 def test_a_man_page_renders(equipped, page, text):
     result = equipped.run(f"MANWIDTH=80 man --warnings {page}")
@@ -120,6 +125,11 @@ def test_a_man_page_renders(equipped, page, text):
     assert text in result.stdout
     assert not re.search(r"\]\(|\|---|`", result.stdout)
     assert equipped.run(f"whatis {page}").stdout.startswith(page)
+
+
+def test_the_wire_test_needs_no_library(equipped):
+    assert equipped.run("postern-verify --version").stdout.startswith("postern-verify ")
+    assert "statically linked" in equipped.run("ldd /usr/bin/postern-verify").stdout
 
 
 def test_the_man_page_has_every_command_and_option(equipped):

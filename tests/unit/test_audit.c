@@ -89,14 +89,16 @@ static void a_flood_is_counted_exactly_and_hides_nobody_else(void **state)
                                  .reason = REASON_HOST_NOT_ALLOWED,
                                  .mark = 7,
                                  .host = MAP_KEY(name)};
-        if (!fold_absorb(&fold, &refusal))
+        if (!fold_absorb(&fold, &refusal, false))
             on_summary(&tally, &(struct record){.count = 1});
-        assert_false(fold_absorb(&fold, &request));
+        assert_false(fold_absorb(&fold, &request, true));
     }
     assert_false(fold_absorb(
-        &fold, &(struct record){.event = EVENT_DNS, .reason = REASON_HOST_NOT_ALLOWED, .mark = 8}));
+        &fold, &(struct record){.event = EVENT_DNS, .reason = REASON_HOST_NOT_ALLOWED, .mark = 8},
+        false));
     assert_false(fold_absorb(
-        &fold, &(struct record){.event = EVENT_TLS, .reason = REASON_SNI_MISSING, .mark = 7}));
+        &fold, &(struct record){.event = EVENT_TLS, .reason = REASON_SNI_MISSING, .mark = 7},
+        false));
 
     fold_flush(&fold, on_summary, &tally);
     assert_int_equal(tally.counted, 10000);

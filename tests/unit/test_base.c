@@ -1,4 +1,6 @@
+#include <pthread.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -134,9 +136,47 @@ static void the_first_writer_of_a_file_wins_and_leaves_no_draft(void **state)
     buffer_free(&text);
 }
 
+#define MARKED "ZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZZ"
+
+struct printing {
+    struct buffer buffer;
+    struct slice stack;
+    bool has_left_some;
+};
+
+__attribute__((no_sanitize_address)) static void *print_and_look(void *context)
+{
+    struct printing *printing = context;
+    buffer_reserve(&printing->buffer, KIB); /* or the allocator's calls would do the wiping */
+    buffer_printf(&printing->buffer, "%d %s", 1, MARKED);
+    size_t run = 0; /* by hand, since a call would write over what is looked for */
+    for (size_t i = 0; i < printing->stack.len; i++) {
+        run = printing->stack.data[i] == *MARKED ? run + 1 : 0;
+        printing->has_left_some |= run == 16;
+    }
+    buffer_free(&printing->buffer);
+    return NULL;
+}
+
+static void a_secret_that_is_printed_does_not_stay_on_the_stack(void **state)
+{
+    char *stack = mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct printing printing = {SECRET_BUFFER, slice_make(stack, MIB)};
+    pthread_attr_t attributes;
+    pthread_t thread;
+    assert_int_equal(pthread_attr_init(&attributes), 0);
+    assert_int_equal(pthread_attr_setstack(&attributes, stack, MIB), 0);
+    assert_int_equal(pthread_create(&thread, &attributes, print_and_look, &printing), 0);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    pthread_attr_destroy(&attributes);
+    munmap(stack, MIB);
+    assert_false(printing.has_left_some);
+}
+
 RUN_TESTS(TEST(numbers_are_digits_only_and_never_wrap),
           TEST(a_cursor_stays_failed_after_a_read_past_the_end),
           TEST(a_buffer_is_a_queue_whose_size_follows_its_contents),
+          TEST(a_secret_that_is_printed_does_not_stay_on_the_stack),
           TEST(appended_text_survives_other_allocations), TEST(a_map_agrees_with_an_array),
           TEST(encodings_match_their_standards),
           TEST(the_first_writer_of_a_file_wins_and_leaves_no_draft))

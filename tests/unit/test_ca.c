@@ -6,6 +6,7 @@
 
 #include "base/arena.h"
 #include "base/file.h"
+#include "ca/seal.h"
 #include "ca/store.h"
 #include "unit.h"
 
@@ -202,7 +203,47 @@ static void the_store_keeps_an_authority_and_never_replaces_a_damaged_one(void *
     arena_free(&arena);
 }
 
-RUN_TESTS(TEST(a_leaf_verifies_under_its_own_authority_alone),
+static struct sealing_key key_of(const char *text)
+{
+    struct error error;
+    struct sealing_key key;
+    REQUIRE(sealing_key_derive(&key, slice_of(text), &error));
+    return key;
+}
+
+static void a_sealed_authority_opens_only_whole_and_with_its_key_and_label(void **state)
+{
+    struct error error;
+    struct sealing_key key = key_of("0123456789abcdef0123456789abcdef");
+    struct sealing_key as_saved = key_of("\xef\xbb\xbf"
+                                         "0123456789abcdef0123456789abcdef \r\n");
+    struct sealing_key other = key_of("0123456789abcdef0123456789abcdeg");
+    assert_false(sealing_key_derive(&other, S("short\n"), &error));
+
+    struct buffer text = {0};
+    struct ca *ca = ca_create("dev1", time(NULL), &error);
+    REQUIRE(ca);
+    ca_seal(ca, &key, S("dev1"), &text);
+    struct slice sealed = buffer_view(&text);
+    struct ca *again = ca_unseal(sealed, &as_saved, S("dev1"));
+    REQUIRE(again && slice_equal(ca_fingerprint(ca), ca_fingerprint(again)));
+    assert_null(ca_unseal(sealed, &other, S("dev1")));
+    assert_null(ca_unseal(sealed, &key, S("dev2")));
+
+    for (size_t i = 0; i < sealed.len - 4; i++) { /* the last four may hold padding */
+        char kept = text.data[i];
+        text.data[i] = kept == 'A' ? 'B' : 'A';
+        assert_null(ca_unseal(sealed, &key, S("dev1")));
+        text.data[i] = kept;
+        assert_null(ca_unseal(slice_first(sealed, i), &key, S("dev1")));
+    }
+    ca_free(ca);
+    ca_free(again);
+    buffer_free(&text);
+}
+
+RUN_TESTS(TEST(a_sealed_authority_opens_only_whole_and_with_its_key_and_label),
+          TEST(a_leaf_verifies_under_its_own_authority_alone),
           TEST(a_name_of_any_length_is_the_one_name_in_its_leaf),
           TEST(a_serial_is_positive_and_minimal_whatever_its_first_byte),
           TEST(a_leaf_is_cached_then_renewed_inside_its_authoritys_life),

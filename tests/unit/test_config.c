@@ -130,6 +130,8 @@ static void what_people_type_means_the_same(void **state)
 }
 
 #define POLICY(body) "secrets = { k = { env = \"K\"; }; }; policies = { p = { " body " }; };"
+#define FLEET(body)                                                                                \
+    "fleet = { ca = \"c\"; certificate = \"c\"; key = \"k\"; sealing_key = \"s\"; " body " };"
 #define BINDING(body)                                                                              \
     POLICY("allow = (\"a.example\", \"http://a.example\", \"*.example\"); credentials = (" body    \
            ");")
@@ -218,8 +220,15 @@ static const char *const mistakes[][2] = {
     {SANDBOX("id = \"b\"; port = \"t\\\" }\";"), "interface name"},
     {SANDBOX("id = \"b\"; mac = \"01:00:00:00:00:02\";"), "multicast"},
     {SANDBOX("id = \"b\"; address = \"192.0.2.2/24\";"), "one IPv4"},
-    {SANDBOX("id = \"b\"; fleet = 7;"), "not supported"},
+    {SANDBOX("id = \"b\"; gateway = \"gw1\";"), "unknown key"},
     {"sandboxes = ({ id = \"a\"; policy = \"p\"; });", "unknown policy"},
+    {"fleet = { etcd = \"a.example\"; };", "\"ca\" is missing"},
+    {FLEET("etcd = [];"), "1 to 16 members"},
+    {FLEET("etcd = \"http://127.0.0.1:2379\";"), "with TLS"},
+    {FLEET("etcd = \"a.example/v3\";"), "with TLS"},
+    {FLEET("etcd = \"a.example\"; name = \"a/b\";"), "a gateway's name"},
+    {FLEET("etcd = \"a.example\"; prefix = \"a b\";"), "\"prefix\" is"},
+    {FLEET("etcd = \"a.example\"; grace = \"1s\";"), "from 2 seconds"},
 };
 
 static void each_mistake_is_named_with_its_file_and_line(void **state)

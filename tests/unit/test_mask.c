@@ -43,13 +43,14 @@ static void consider(void *context, const struct form *form)
 /* Noise, with forms of the value in it, whole and not. */
 static void add_text(uint64_t *seed, struct buffer *out, struct slice value)
 {
+    static const char *const noises[] = {"ab", "abcdefghijklmnopqrstuvwxyz\n", "a\x80\xc3\xff"};
     for (size_t parts = random_below(seed, 6); parts > 0; parts--) {
         struct choice choice = {seed};
         forms_each(value, consider, &choice);
         struct slice form = random_below(seed, 3) ? buffer_view(&choice.text) : value;
         buffer_add(out, slice_first(form, random_below(seed, 3) ? SIZE_MAX : form.len - 1));
         add_random(seed, out, random_below(seed, random_below(seed, 4) ? 3 : 300),
-                   random_below(seed, 2) ? "ab" : "abcdefghijklmnopqrstuvwxyz\n");
+                   noises[random_below(seed, COUNT_OF(noises))]);
         buffer_free(&choice.text);
     }
 }

@@ -183,7 +183,7 @@ static struct outcome call_in(int version, const struct party *answerer, struct 
                                       : tls_client_context(root->pem, &skipped, &error);
     CHECK(calling, "%s", error.text);
     struct tls *acceptor = tls_accept_mutual(listening);
-    struct tls *client = tls_connect_named(calling, host);
+    struct tls *client = tls_connect_named(calling, host, false);
     tls_context_free(listening);
     tls_context_free(calling);
     REQUIRE(acceptor && client);

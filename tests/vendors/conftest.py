@@ -10,6 +10,7 @@ from wire.conftest import (  # noqa: F401 - pytest finds fixtures by name
     api,
     audit,
     cleanup,
+    desk,
     folder,
     gateway,
     guest,

@@ -6,13 +6,15 @@ import pytest
 from lab.bound import (
     REVOKED,
     UNAVAILABLE,
+    bind,
     new_value,
     oauth2,
     start_with,
     unavailable,
     wait_for_output,
 )
-from lab.process import wait_until
+from lab.desk import read_line
+from lab.process import PATIENCE, wait_until
 from lab.token_service import service_account, signing_key
 from lab.vault import URL, Vault
 
@@ -234,3 +236,29 @@ def test_it_may_hold_the_material_of_a_kind(gateway, probe, vault, issuer):
 
     vault.call("DELETE", "secret/data/crm")
     probe.wait_for("crm", UNAVAILABLE)
+
+
+@pytest.mark.parametrize("login", ["token", "approle"])
+def test_a_run_reads_it_and_its_command_cannot(desk, gateway, origin, vault, use_approle, login):
+    if login == "approle":
+        use_approle()
+    gateway.config["secrets"]["llm"] = kept()
+    gateway.configure(**bind("llm"))
+    script = f"""echo ready; while read path; do
+        curl -s https://llm.example.com/$path; echo; done
+        cat {gateway.folder}/vault.login || curl -s {URL}/v1/sys/health || echo shut"""
+
+    with desk.running(script) as child:
+
+        def carried():
+            print(len(origin.requests), file=child.stdin, flush=True)
+            assert read_line(child) == "ok"
+            return origin.requests[-1].headers.get("Authorization")
+
+        assert carried() == f"Bearer {gateway.secrets['llm']}"
+        vault.put("agents/llm", api_key=(value := new_value(gateway)))
+        wait_until(lambda: carried() == f"Bearer {value}", "the new version")
+        out, err = child.communicate("", PATIENCE)
+
+    assert out == "shut\n"
+    assert "--allow vault.example.com" in err

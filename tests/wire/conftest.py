@@ -11,6 +11,9 @@ pytest.register_assert_rewrite("lab")
 
 from lab import namespace, pki  # noqa: E402
 from lab.bound import Probe  # noqa: E402
+from lab.desk import Desk  # noqa: E402
+from lab.etcd import Etcd  # noqa: E402
+from lab.fleet import Fleet  # noqa: E402
 from lab.flows import TcpServer  # noqa: E402
 from lab.gateway import Gateway  # noqa: E402
 from lab.guest import Guest  # noqa: E402
@@ -20,6 +23,8 @@ from lab.network import GUEST_RESOLVER, ORIGIN, Network, Seat  # noqa: E402
 from lab.origin import Origin  # noqa: E402
 from lab.process import Daemon  # noqa: E402
 from lab.token_service import TokenService  # noqa: E402
+from lab.verify import Witness  # noqa: E402
+from lab.weak import WeakGateway  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -105,6 +110,11 @@ def api(gateway):
 
 
 @pytest.fixture
+def desk(gateway):
+    return Desk(gateway)
+
+
+@pytest.fixture
 def two_workers(gateway):
     gateway.config["workers"] = 2
 
@@ -122,6 +132,38 @@ def issuer(network, root, gateway):
     with closing(TokenService(network.internet, root)) as service:
         gateway.secrets["issuer"] = service.mark
         yield service
+
+
+@pytest.fixture
+def witness(network, names, root, folder):
+    """The outside half of postern-verify, which the test starts."""
+    with closing(Witness(network.internet, names, root, folder)) as witness:
+        yield witness
+
+
+@pytest.fixture
+def weak(network, folder, root):
+    """A router with a guest, in Postern's place."""
+    with closing(WeakGateway(network, folder, root)) as weak:
+        yield weak
+
+
+@pytest.fixture
+def etcd_size():
+    return 1
+
+
+@pytest.fixture
+def etcd(folder, etcd_size):
+    with closing(Etcd(folder / "etcd", etcd_size)) as etcd:
+        yield etcd
+
+
+@pytest.fixture
+def fleet(folder, root, etcd):
+    """An operator, to which the test adds gateways and guests."""
+    with closing(Fleet(folder, root, etcd)) as fleet:
+        yield fleet
 
 
 @pytest.fixture

@@ -12,6 +12,7 @@ from botocore.credentials import Credentials
 
 from lab import aws
 from lab.aws import Keys, guest_signer, verify
+from lab.guest import REQUEST_GAP
 from lab.pairings import each_pairing
 from lab.process import wait_until
 
@@ -137,7 +138,7 @@ def key_in_use(guest, origin):
 def test_rotation_drops_no_request_and_mixes_no_keys(gateway, guest, origin, audit):
     def keep_asking(connection, service):
         headers = guest_signer(service).sign(aws.request())
-        while not done.is_set():
+        while not done.wait(2 * REQUEST_GAP):
             assert connection.request("POST", "/", headers=headers, body=b"a").status == 200
 
     generations = [Keys.new().give_to(gateway), Keys.new(session=False), Keys.new()]
@@ -162,6 +163,26 @@ def test_rotation_drops_no_request_and_mixes_no_keys(gateway, guest, origin, aud
         (keys,) = (keys for keys in generations if received.mentions(keys.key_id))
         verify(received, keys)
     audit.wait_for_total(2, action="secret_rotate", secret="aws")  # noqa: S106
+
+
+def test_no_choice_of_scopes_unmasks_a_session_token(gateway, guest, origin):
+    def ask(service):
+        return connection.get("/bound", headers=guest_signer(service).sign(aws.request())).status
+
+    old = Keys.new().give_to(gateway)
+    aws.start(gateway, paths=["/bound"])
+    connection = guest.connect()
+    assert ask("s3") == 200
+    new = Keys.new().give_to(gateway)
+    wait_until(lambda: ask("s3") == 200 and origin.requests[-1].mentions(new.key_id), "new keys")
+    tokens = f"{old.token}{new.token}".encode()
+    origin.route("/log", lambda exchange: exchange.reply(body=tokens))
+
+    for count in (1, 400):  # more than a worker keeps
+        for n in range(count):
+            ask(f"made-up-{n}")
+
+        assert connection.get("/log").body == b"*" * len(tokens)
 
 
 def in_seconds(seconds, zone=UTC):

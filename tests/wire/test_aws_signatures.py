@@ -213,3 +213,17 @@ def test_token_and_signature_are_masked_and_the_key_id_is_not(gateway, guest, or
     assert reply.body.decode() == f"{masked}\nx-amz-security-token:{'*' * len(keys.token)}\n"
     assert keys.key_id in masked
     audit.wait_for(event="request", secret="aws", masked=3)  # noqa: S106
+
+
+def test_token_is_masked_in_the_bytes_that_s3_lists(gateway, guest, origin, keys):
+    def error(spelling):
+        name = b"x-amz-security-token:".hex(" ")
+        return f"<CanonicalRequestBytes>{name} {spelling} 0a</CanonicalRequestBytes>".encode()
+
+    listed = keys.token.encode().hex(" ")
+    origin.route("/", lambda exchange: exchange.reply(403, error(listed)))
+    aws.start(gateway)
+
+    reply = guest.get(f"{URL}/", headers=guest_signer().sign(aws.request()))
+
+    assert reply.body == error("*" * len(listed))

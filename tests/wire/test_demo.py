@@ -1,27 +1,19 @@
 """`postern demo` needs no network, config or privilege, and leaves nothing behind."""
 
 import shutil
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from lab import namespace
+from lab.desk import processes_running
 from lab.gateway import BINARY, assert_no_sanitizer_report
 
 USERS = {
     "root": [],
     "unprivileged": ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"],
 }
-
-
-def processes_running(program):
-    found = []
-    for executable in Path("/proc").glob("[0-9]*/exe"):
-        with suppress(OSError):
-            if executable.samefile(program):
-                found.append(executable.parent.name)
-    return found
 
 
 @pytest.mark.parametrize("become_user", USERS.values(), ids=USERS)
@@ -49,4 +41,4 @@ def test_demo_tells_its_story_and_cleans_up(folder, become_user):
     for sign in ("curl", "host_not_allowed", "host_mismatch", "allow"):
         assert sign in result.stdout
     assert list(scratch.iterdir()) == []
-    assert processes_running(program) == []
+    assert processes_running(program) == {}

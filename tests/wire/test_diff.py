@@ -122,6 +122,36 @@ def test_a_secrets_new_source_widens_and_is_not_shown(write):
         assert "hidden" not in result.stdout.lower()
 
 
+def test_a_new_secret_widens_if_reading_it_runs_a_command(write):
+    def with_spare(name, spare):
+        return write(name, TIGHT, secrets={"llm": {"file": "hidden/llm.key"}, "spare": spare})
+
+    old, command = write("old", TIGHT), {"command": ["hidden"]}
+    kind = {"aws": {"access_key_id": "AKID", "secret_access_key": command}}
+
+    assert postern("diff", old, with_spare("file", {"file": "spare.key"})).returncode == 0
+    for new in (with_spare("plain", command), with_spare("kind", kind)):
+        result = postern("diff", old, new)
+
+        assert (result.returncode, postern("diff", new, old).returncode) == (1, 0)
+        assert "secret spare" in result.stdout
+        assert "hidden" not in result.stdout
+
+
+def test_a_login_to_vault_widens_though_nothing_is_bound(write):
+    """It would send the file of another secret to a server of its choice."""
+    vault = {"url": "https://hidden.example.com", "token": {"file": "hidden/llm.key"}}
+    old, new = write("old", TIGHT), write("new", TIGHT, vault=vault)
+    moved = write("moved", TIGHT, vault={**vault, "url": "https://hidden.example.org"})
+
+    for result in (postern("diff", old, new), postern("diff", new, moved)):
+        assert result.returncode == 1
+        assert "vault" in result.stdout
+        assert "hidden" not in result.stdout
+    assert postern("diff", new, old).returncode == 0
+    assert postern("diff", new, write("same", TIGHT, vault=vault)).returncode == 0
+
+
 def test_text_from_a_file_cannot_steer_the_terminal(write):
     rule = {"host": "api.example.com", "paths": ["/\u009b2J"]}
     binding = {"host": "api.example.com", "secret": "llm", "basic": "\u009b2J"}

@@ -268,6 +268,28 @@ def test_refused_uploads_give_their_window_back(gateway, guest, origin):
 
 
 @only_h2
+@pytest.mark.parametrize("ending", ["short", "long", "bad trailer"])
+def test_a_refused_upload_has_one_record_however_it_ends(gateway, guest, origin, audit, ending):
+    """Once it is refused, curl ends its body short."""
+    gateway.start(allow=[{"host": "api.example.com", "paths": ["/open"]}])
+    connection = guest.connect()
+    connection.send_head("POST", "/closed", headers={"Content-Length": "4"})
+    stream = connection.stream
+    assert stream.read_reply_head().status == 403
+
+    if ending == "bad trailer":
+        stream.send_fields([(":path", "/open")], end=True)
+    else:
+        body = b"" if ending == "short" else b"too long"
+        connection.session.send(Frame.DATA.encode(stream.id, body, http2.END_STREAM))
+
+    assert connection.get("/open").status == 200
+    gateway.stop()
+    assert [record["reason"] for record in audit.records(decision="deny")] == ["path_not_allowed"]
+    assert origin.targets_seen() == ["/open"]
+
+
+@only_h2
 def test_stream_beyond_the_limit_is_not_served(gateway, guest, origin):
     gateway.start()
     connection, bystander = guest.connect(), guest.connect()

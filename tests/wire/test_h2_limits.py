@@ -69,6 +69,26 @@ def test_origin_connection_that_is_only_slow_is_kept(gateway, guest, origin):
 
 
 @from_h2
+@pytest.mark.parametrize("last", range(3, 6))
+def test_heads_that_unfold_over_several_turns_all_arrive(gateway, guest, origin, last):
+    """One of the sizes has the gateway pause at the very last field of its input."""
+    gateway.start()
+    session = guest.connect().session
+    streams = [session.open() for _ in range(3)]
+    heads = [[*HOST, *[("x-filler", "x" * 3000)] * count] for count in (20, 20, last)]
+
+    session.send(
+        b"".join(
+            session.encode_block(stream.id, request_fields("GET", "/", head), end=True)
+            for stream, head in zip(streams, heads, strict=True)
+        )
+    )
+
+    assert [stream.read_reply_head().status for stream in streams] == [200] * 3
+    assert sorted(len(each.headers) for each in origin.requests) == sorted(map(len, heads))
+
+
+@from_h2
 def test_get_that_never_ends_is_judged_all_the_same(gateway, guest, origin, audit):
     gateway.start()
     connection = guest.connect()

@@ -233,11 +233,11 @@ def test_whole_reply_survives_a_reset_that_only_declines_the_upload(gateway, gue
     connection.send_piece(b"part")
     exchange = origin.take()
 
-    exchange.reply(413, bytes(600_000))
+    exchange.reply(413, bytes(300_000))
     exchange.stream.cancel(Code.NO_ERROR)
 
     reply = connection.read_reply()
-    assert (reply.status, len(reply.body)) == (413, 600_000)
+    assert (reply.status, len(reply.body)) == (413, 300_000)
 
 
 @to_h2

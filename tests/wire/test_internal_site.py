@@ -73,6 +73,7 @@ def test_policy_says_what_may_be_reached_and_names_no_secret(gateway, guest):
     git, api, db = policy["allow"]
     assert reply.headers.get("Content-Type") == "application/json"
     assert policy["hash"] == gateway.report("explain", "dev1", "GET", SITE)["policy_hash"]
+    assert policy["version"] == gateway.report("status")["version"]
     assert policy["explain_denials"] is False
     assert "git.example.com" in git["host"]
     assert (api["methods"], api["paths"], api["websocket"]) == (["POST"], ["/v1/**"], True)

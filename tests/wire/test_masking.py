@@ -1,6 +1,8 @@
 """What echo masking looks for, in which parts of a reply, and on which hosts."""
 
+import base64
 import secrets
+from urllib.parse import quote
 
 import pytest
 
@@ -134,6 +136,29 @@ def test_origin_that_repeats_the_request_gives_nothing_away(gateway, guest, orig
     assert basic_authorization("agent", value)[-20:-4] not in body
     assert len(body) == len(sent)
     audit.wait_for(status=401, masked=1)
+
+
+@pytest.mark.parametrize(
+    "binding",
+    [{"basic": "a"}, {"basic": "ab"}, {"basic": "abc"}, {"query": "key"}],
+    ids=["basic 0", "basic 1", "basic 2", "query"],
+)
+def test_value_that_was_sent_encoded_is_masked_when_encoded_again(gateway, guest, origin, binding):
+    start_bound(gateway, f"{secrets.token_hex(12)}/+={secrets.token_hex(12)}", **binding)
+    guest.get(URL)
+    request = origin.only_request()
+    sent = request.headers.get("Authorization") or request.target
+    again = [quote(sent, safe="").encode()]  # as in a redirect to a login page
+    again += [base64.b64encode(b"." * offset + sent.encode()) for offset in range(3)]
+
+    for text in again:
+        assert b"*" * 48 in fetch_echo(guest, origin, text).body, text
+
+
+def test_value_is_masked_without_the_spaces_that_an_origin_trims(gateway, guest, origin):
+    value = start_bound(gateway, f" sk-{secrets.token_hex(16)} ", header="X-Api-Key").strip()
+
+    assert fetch_echo(guest, origin, b"<%b>" % value).body == b"<%b>" % stars(value)
 
 
 @pytest.mark.parametrize("size", [1, 2, 7, 63, 64, 65, 16 << 10])

@@ -1,5 +1,6 @@
 """A bound host is asked not to compress, and nothing that it compresses anyway passes unread."""
 
+import base64
 import gzip
 import random
 import zlib
@@ -170,6 +171,20 @@ def test_other_codings_and_ranges_are_refused(gateway, guest, origin, audit):
         assert value.decode() not in repr(reply)
 
     audit.wait_for_total(len(heads), status=502, reason=UNSCANNABLE)
+
+
+@each_pairing
+def test_compressed_grpc_web_text_is_refused(gateway, guest, origin):
+    value = start_bound(gateway)
+    kind = {"Content-Type": "application/grpc-web-text+proto"}
+    plain = base64.b64encode(echoes.grpc_message(value))
+    packed = base64.b64encode(echoes.grpc_message(gzip.compress(value), 1))
+
+    for fields in (kind, {**kind, "Grpc-Encoding": "identity"}):
+        assert stars(value) in fetch_echo(guest, origin, plain, fields).body
+    reply = fetch_echo(guest, origin, packed, {**kind, "Grpc-Encoding": "gzip"})
+
+    assert reply.refusal() == (502, UNSCANNABLE)
 
 
 @each_pairing

@@ -26,6 +26,7 @@ def framed_query():
 def test_pipelined_refusals_take_turns_and_are_all_counted(
     gateway, guest, sibling, origin, audit, cleanup, port, message
 ):
+    gateway.config["caps"] = {"dns_per_second": CONNECTIONS * EACH}
     gateway.start()
     neighbour = sibling.connect()
     assert neighbour.get("/before").status == 200

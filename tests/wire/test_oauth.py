@@ -2,6 +2,7 @@
 # ruff: noqa: S106 - these keywords take names and settings, not passwords
 
 import stat
+from contextlib import ExitStack
 
 import pytest
 
@@ -207,14 +208,33 @@ def test_refresh_token_in_an_otherwise_useless_answer_is_kept(probe, issuer, sta
     assert wait_until(lambda: probe.carried("crm") in issuer.values(), "a token")
 
 
-def test_secret_is_unavailable_while_the_store_cannot_be_written(
-    gateway, probe, origin, issuer, folder, start
+def test_refresh_token_is_not_spent_while_the_next_could_not_be_stored(
+    gateway, probe, issuer, folder, start
 ):
     start()
     (folder / "state/tokens").mkdir(exist_ok=True)
 
     with namespace.read_only(folder / "state/tokens"):
         assert probe.carried("crm") == UNAVAILABLE
+        wait_for_output(gateway, "crm", "tokens", "Read-only")
+        gateway.stop()
+    gateway.start()
+
+    assert [probe.carried("crm")] == issuer.values()
+
+
+def test_secret_is_unavailable_while_the_store_cannot_be_written(
+    gateway, probe, origin, issuer, folder, start
+):
+    start()
+    (folder / "state/tokens").mkdir(exist_ok=True)
+
+    with ExitStack() as stack:
+        with issuer.holding():
+            waiting = probe.begin(probe.connect("crm"))
+            issuer.wait_for_calls(1)
+            stack.enter_context(namespace.read_only(folder / "state/tokens"))
+        assert probe.finish(waiting) == UNAVAILABLE
         wait_for_output(gateway, "crm", "tokens", "Read-only")
         assert unavailable(gateway) == ["crm"]
         assert not origin.requests
@@ -253,3 +273,20 @@ def test_revocation_covers_the_stored_token(gateway, probe, issuer, api, folder,
     issuer.refresh_token = issuer.new_value()
     gateway.write_file("refresh.token", issuer.refresh_token)
     assert wait_until(lambda: probe.carried("crm") in issuer.values()[1:], "a token")
+
+
+def test_revocation_covers_the_stored_token_once_its_source_is_gone(
+    gateway, probe, issuer, api, folder
+):
+    issuer.rotates = True
+    gateway.write_file("refresh.token", issuer.refresh_token)
+    source = {"file": "refresh.token", "grace": "1s"}
+    start_with(gateway, crm=oauth2(gateway, issuer, refresh_token=source))
+    assert probe.carried("crm") == issuer.values()[0]
+    (folder / "refresh.token").unlink()
+    probe.wait_for("crm", UNAVAILABLE)
+    assert issuer.refresh_token in stored(folder)
+
+    api.post("/v1/secrets/crm/revoke").expect(204)
+
+    assert not stored(folder)

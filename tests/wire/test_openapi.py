@@ -11,6 +11,7 @@ from jsonschema import Draft202012Validator, RefResolver
 
 from lab import namespace, process
 from lab.api import Answer
+from lab.fleet import entry
 from lab.network import Seat
 
 CHECKOUT = Path(__file__).parents[2]
@@ -25,6 +26,7 @@ OPERATIONS = {
 RESOLVER = RefResolver.from_schema(SPEC)
 
 JOB = "/v1/sandboxes/job"
+ONLY_IN_A_FLEET = ("POST", "/v1/sandboxes/{id}/ca", 409)
 API_HOST = "api.example.com"
 EVERY_KEY = {
     "allow": [
@@ -246,11 +248,27 @@ def test_every_documented_answer_is_given_as_documented(gateway, plug_in):
         call.hold(Answer(reply.status, headers=reply.headers, body=reply.body), "PUT", target)
     lose_the_log(call, gateway)
 
-    assert call.seen == {
+    assert call.seen | {ONLY_IN_A_FLEET} == {
         (*route, int(status))
         for route, operation in OPERATIONS.items()
         for status in operation["responses"]
     }
+
+
+def test_a_fleets_sandbox_is_refused_as_documented(fleet):
+    node = fleet.start_node("gw1")
+    fleet.plug_in("job", node)
+    fleet.set_up(entry("job", "gw1"))
+    call = Contract(node.gateway.api)
+
+    call(200, "GET", JOB)
+    call(200, "GET", "/v1/status")
+    call(409, "PUT", JOB, {"policy": "coding"})
+    call(409, "POST", f"{JOB}/ca")
+    call(409, "DELETE", f"{JOB}/narrowing")
+    call(409, "DELETE", JOB)
+
+    assert ONLY_IN_A_FLEET in call.seen
 
 
 def test_other_methods_get_405_and_other_paths_404(gateway, api):

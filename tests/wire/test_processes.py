@@ -41,7 +41,9 @@ def test_relay_inherits_no_environment_and_no_private_file(gateway):
     gateway.start()
     relay = gateway.relay_pid()
 
-    assert Path(f"/proc/{relay}/environ").read_bytes() == b""
+    assert Path(f"/proc/{relay}/environ").read_bytes().rstrip(b"\0") == (
+        b"GLIBC_TUNABLES=glibc.malloc.tcache_count=256"
+    )
     assert not [path for path in open_files(relay) if path.endswith((".pem", ".key", ".cfg"))]
 
 

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from lab.bound import REVOKED, UNAVAILABLE, Probe, bind, start_with, wait_for_output
+from lab.echoes import Download, stars
 from lab.token_service import REGISTRY_PATH, REGISTRY_SERVICE, REGISTRY_USER, URL
 
 HOST = "https://images.example.com"
@@ -120,3 +121,25 @@ def test_sandbox_may_cause_only_so_many_new_tokens(gateway, probe, sibling, orig
     assert set(outcomes) <= {(200, None), UNAVAILABLE}
     assert probe.carried("images", prefix="/v2/app0/manifests/") in issuer.values()
     assert Probe(sibling, origin).carried("images", prefix="/v2/new/manifests/") in issuer.values()
+
+
+def test_long_reply_does_not_gather_every_token_that_is_minted(gateway, guest, origin):
+    def pull(name):
+        assert connection.get(f"/v2/{name}/tags/list").status == 200
+        return origin.requests[-1].headers.get("Authorization").removeprefix("Bearer ").encode()
+
+    def is_masked(token):
+        download.send(token + b"\n")
+        return download.read(len(token) + 1) == stars(token) + b"\n"
+
+    start_with(gateway, images={"registry": LOGIN})
+    download = Download(guest.connect(HOST), origin)
+    own = download.exchange.request.headers.get("Authorization").removeprefix("Bearer ").encode()
+    connection = guest.connect(HOST)
+    tokens = []
+
+    for n in range(40):
+        tokens.append(pull(f"app{n}"))
+        assert all(map(is_masked, [own, *tokens[-2:]]))
+
+    assert not is_masked(tokens[0])

@@ -12,6 +12,7 @@ from dataclasses import replace
 import pytest
 
 from lab import flows, process
+from lab.guest import REQUEST_GAP
 from lab.network import Seat
 from lab.pairings import each_pairing
 
@@ -175,7 +176,7 @@ def test_key_rotation_drops_no_request(gateway, guest, origin):
     keys = [gateway.secrets["llm"]]
 
     def keep_asking(connection):
-        while not done.is_set():
+        while not done.wait(2 * REQUEST_GAP):
             assert connection.get().status == 200
 
     with ThreadPoolExecutor(2) as pool:

@@ -25,6 +25,13 @@ def kept(audit):
     return records
 
 
+def newest_seq(audit):
+    """Of a gateway that may be writing, or rotating, at this moment."""
+    with suppress(FileNotFoundError, IndexError):
+        return json.loads(audit.path.read_text().split("\n")[-2])["seq"]
+    return 0
+
+
 @pytest.mark.usefixtures("origin")
 def test_bound_holds_under_load_and_across_a_kill(gateway, guest, audit):
     gateway.config["audit"]["max_size"] = "64KiB"
@@ -34,7 +41,12 @@ def test_bound_holds_under_load_and_across_a_kill(gateway, guest, audit):
         for number in range(100):
             assert connection.get(f"/{number}/" + "a" * 300).status == 200
 
-    for end in (gateway.kill, gateway.stop):
+    def kill():
+        """A kill may lose the last batch, so it waits for the requests to be written."""
+        process.wait_until(lambda: newest_seq(audit) > 300, "the records")
+        gateway.kill()
+
+    for end in (kill, gateway.stop):
         gateway.start()
         with ThreadPoolExecutor() as pool:
             list(pool.map(load, [guest.connect() for _ in range(3)]))
@@ -43,7 +55,7 @@ def test_bound_holds_under_load_and_across_a_kill(gateway, guest, audit):
 
     records = kept(audit)
     assert records[-1]["action"] == "stop"
-    assert records[-1]["seq"] > 550
+    assert records[-1]["seq"] > 600
     deletions = [each["detail"] for each in records if each.get("action") == "audit_pruned"]
     assert f" to {records[0]['seq'] - 1} were deleted" in deletions[-1]
     for segment in parts(audit)[:-1]:

@@ -46,7 +46,7 @@ def test_new_sandbox_is_served_at_once_and_described(gateway, api, tenant, audit
         "labels": {"team": "search"},
         "policy": "coding",
         "mode": "enforce",
-        "usage": {"connections": 0, "bytes_up": 0},
+        "usage": {"connections": 0, "bytes_up": 0, "memory": 0},
         "ca_pem": tenant.ca_file().read_text(),
         **dict.fromkeys(("narrowed_from", "ttl", "expires", "problem")),
     }

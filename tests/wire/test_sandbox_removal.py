@@ -127,7 +127,7 @@ def test_same_id_made_again_inherits_nothing(gateway, api, tenant, origin, audit
     second = gateway.put_sandbox("box", tenant.seat).expect(201).json
 
     assert second["ca_pem"] != first["ca_pem"]
-    assert second["usage"] == {"connections": 0, "bytes_up": 0}
+    assert second["usage"] == {"connections": 0, "bytes_up": 0, "memory": 0}
     for _ in range(10):
         with pytest.raises(ssl.SSLCertVerificationError):
             tenant.connect(tls=tls, session=session)

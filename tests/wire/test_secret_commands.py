@@ -69,6 +69,29 @@ def test_one_run_serves_every_request_until_a_reload(gateway, probe, runs):
     assert len(runs) == 2
 
 
+def test_run_that_began_before_a_reload_does_not_count_for_it(gateway, probe, folder, runs):
+    start_with(gateway, llm=script("cat llm.key; mkdir ran && read -r _ <gate; true"))
+    wait_until((folder / "ran").exists, "the old value to be printed")
+
+    gateway.write_file("llm.key", value := new_value(gateway))
+    gateway.reload().expect(200)
+    runs.open_gate()
+
+    probe.wait_for("llm", value)
+    assert len(runs) == 2
+
+
+def test_new_command_waits_for_approval_though_nothing_binds_it(gateway, probe, runs):
+    start_with(gateway, git={"env": "GIT_TOKEN"})
+    gateway.config["secrets"]["spare"] = script("cat llm.key")
+
+    assert gateway.reload().problem(409)["reason"] == "widening_refused"
+
+    assert (probe.carried("git"), len(runs)) == (gateway.secrets["git"], 0)
+    gateway.reload(widen=True).expect(200)
+    runs.wait_for(1)
+
+
 def test_refresh_under_load_drops_no_request(gateway, probe, folder, runs, audit):
     start_with(gateway, llm=script("cat llm.key", refresh="1s"))
 

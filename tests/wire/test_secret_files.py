@@ -191,6 +191,21 @@ def test_reload_reads_the_file_at_once_and_needs_it(gateway, probe, folder):
     assert probe.on_every_worker("llm") == {value}
 
 
+def test_file_that_gives_way_to_a_device_or_a_pipe_has_no_value(gateway, probe, folder):
+    makers = {"null": lambda path: path.symlink_to("/dev/null"), "pipe": os.mkfifo}
+    for name in makers:
+        gateway.write_file(name, gateway.secrets["llm"])
+    start_with(gateway, **{name: {"file": name, "grace": "1s"} for name in makers})
+    assert {probe.carried(name) for name in makers} == {gateway.secrets["llm"]}
+
+    for name, make in makers.items():
+        make(folder / "new")
+        (folder / "new").rename(folder / name)
+
+    for name in makers:
+        probe.wait_for(name, UNAVAILABLE)
+
+
 def test_pipe_is_read_once_and_only_if_it_is_used(gateway, probe, folder):
     value = new_value(gateway)
     for name in ("used", "unused"):

@@ -108,7 +108,7 @@ def test_old_token_serves_while_renewal_fails_but_not_once_expired(gateway, prob
 
     probe.wait_for("crm", UNAVAILABLE)
     assert probe.on_every_worker("crm") == {UNAVAILABLE}
-    assert unavailable(gateway) == ["crm"]
+    wait_until(lambda: unavailable(gateway) == ["crm"], "the status to say so")
 
 
 def test_failures_back_off_however_many_requests_come(gateway, probe, issuer, start, audit):

@@ -1,0 +1,144 @@
+#include "run/job.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "run/init.h"
+
+static bool is_in_foreground(const struct job *job)
+{
+    return job->terminal >= 0 && tcgetpgrp(job->terminal) == getpgrp();
+}
+
+static void lend_terminal(struct job *job)
+{
+    if (job->wants_terminal && is_in_foreground(job))
+        job->has_lent = tcsetpgrp(job->terminal, job->borrower) == 0 ||
+                        tcsetpgrp(job->terminal, job->init->pid) == 0;
+    else if (job->has_lent) /* the caller's shell takes it if the front alone is stopped */
+        job->has_lent = tcgetpgrp(job->terminal) == job->borrower;
+}
+
+static void take_terminal_back(struct job *job)
+{
+    if (!job->has_lent)
+        return;
+    job->has_lent = false;
+    job->borrower = tcgetpgrp(job->terminal);
+    tcsetpgrp(job->terminal, getpgrp());
+}
+
+static void resume(struct job *job)
+{
+    lend_terminal(job);
+    link_send(job->init->link, NOTE_SIGNAL_GROUP, SIGCONT);
+}
+
+bool job_begin(struct job *job, const struct offspring *init, struct error *error)
+{
+    /* In a pipeline another program may need the terminal, so the command gets it when it asks. */
+    *job = (struct job){init, .signals = init_take_signals(NULL),
+                        .terminal = open("/dev/tty", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC),
+                        .wants_terminal = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO),
+                        .borrower = init->pid};
+    if (job->signals < 0)
+        return FAIL_ERRNO(error, "cannot take signals");
+    lend_terminal(job);
+    link_send(init->link, NOTE_START, 0);
+    return true;
+}
+
+static bool asks_for_terminal(int number)
+{
+    return number == SIGTTIN || number == SIGTTOU;
+}
+
+void job_on_signal(struct job *job)
+{
+    struct signalfd_siginfo info;
+    if (read(job->signals, &info, sizeof info) != sizeof info)
+        return;
+    int number = (int)info.ssi_signo;
+    bool is_from_terminal = info.ssi_code == SI_KERNEL;
+    if (number == SIGCHLD || (info.ssi_code == SI_USER && info.ssi_pid == (uint32_t)getpid()))
+        return;
+
+    if (number == SIGCONT) {
+        resume(job);
+    } else if (is_from_terminal && asks_for_terminal(number) && job->has_lent) {
+        /* Another process of the caller's group has been stopped for want of it. */
+        take_terminal_back(job);
+        job->wants_terminal = false;
+        kill(0, SIGCONT);
+    } else {
+        bool is_for_all = is_from_terminal || number == SIGTSTP;
+        link_send(job->init->link, is_for_all ? NOTE_SIGNAL_GROUP : NOTE_SIGNAL_COMMAND, number);
+    }
+}
+
+/* A script that runs the command must feel Ctrl-C too, or it would go on to its next line. */
+void job_on_terminal_signal(int number)
+{
+    kill(0, number);
+}
+
+/* Stops this process, or its whole group. False if the kernel would not, as for a group that no
+ * shell could continue. */
+static bool stop(const struct job *job, bool is_for_group, int number)
+{
+    /* The command may be continued or killed from inside, and news of that has to wake the front.
+     */
+    int link = job->init->link;
+    fcntl(link, F_SETOWN, is_for_group ? -getpgrp() : getpid());
+    fcntl(link, F_SETSIG, SIGCONT);
+    fcntl(link, F_SETFL, O_ASYNC);
+
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, number);
+    bool has_news = poll(&(struct pollfd){link, POLLIN}, 1, 0) > 0;
+    if (!has_news) {
+        signal(number, SIG_DFL);
+        kill(is_for_group ? 0 : getpid(), number);
+        sigprocmask(SIG_UNBLOCK, &set, NULL);
+        sigprocmask(SIG_BLOCK, &set, NULL);
+    }
+    fcntl(link, F_SETFL, 0);
+    return has_news || (sigpending(&set) == 0 && sigismember(&set, SIGCONT));
+}
+
+void job_on_stop(struct job *job, int number)
+{
+    job->wants_terminal |= asks_for_terminal(number);
+    if (asks_for_terminal(number) && is_in_foreground(job)) {
+        job->borrower = job->init->pid;
+        resume(job);
+        return;
+    }
+
+    /* The terminal would have stopped the caller's whole group. */
+    bool is_for_group = job->has_lent || asks_for_terminal(number);
+    take_terminal_back(job);
+
+    /* The SIGCONT waits its turn. A shell's "kill" sends another signal first, and so must we. */
+    if (stop(job, is_for_group, number))
+        return;
+    if (asks_for_terminal(number)) {
+        /* It can never have the terminal. This is what the kernel tells such a group. */
+        if (job->has_hung_up)
+            return;
+        job->has_hung_up = true;
+        link_send(job->init->link, NOTE_SIGNAL_GROUP, SIGHUP);
+    }
+    resume(job);
+}
+
+void job_end(struct job *job)
+{
+    pid_t holder = job->terminal < 0 ? -1 : tcgetpgrp(job->terminal);
+    if (holder > 1 && kill(-holder, 0) != 0 && errno == ESRCH)
+        tcsetpgrp(job->terminal, getpgrp());
+}

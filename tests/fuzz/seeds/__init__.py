@@ -1,0 +1,1 @@
+"""The inputs that each fuzz target starts from."""

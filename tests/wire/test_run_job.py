@@ -1,0 +1,227 @@
+"""Under `postern run` a command has its terminal, signals and exit status as if it ran directly."""
+
+import os
+import signal
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from lab import process
+from lab.desk import POLICY, read_line
+from lab.http1 import AbortedError
+
+CTRL_C, CTRL_Z = "\x03", "\x1a"
+RUN = "postern run --policy coding --"
+COUNT_SIGNALS = """if True:
+    import signal, sys
+    watched = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGWINCH}
+    signal.pthread_sigmask(signal.SIG_BLOCK, watched)
+    print("ready", flush=True)
+    while (number := signal.sigwait(watched)) != signal.SIGUSR1:
+        print(number.name, flush=True)
+    print("pending", len(signal.sigpending()))"""
+
+
+@contextmanager
+def login_shell(desk):
+    desk.env |= {"PS1": "outer> ", "TERM": "dumb"}
+    with desk.terminal("bash", "--norc", "-i") as terminal:
+        terminal.expect("outer> ")
+        yield terminal
+
+
+def pid_of(desk, name):
+    (pid,) = (pid for pid, found in desk.processes().items() if found == name)
+    return pid
+
+
+def test_the_exit_status_is_the_commands(desk):
+    (desk.work / "data").touch()
+    desk.env["PATH"] += ":/root/closed"
+    statuses = {
+        ("sh", "-c", "exit 7"): 7,
+        ("sh", "-c", "kill -TERM $$"): -signal.SIGTERM,
+        ("sh", "-c", "kill -SEGV $$"): -signal.SIGSEGV,
+        ("sh", "-c", "kill -KILL 0"): -signal.SIGKILL,
+        ("./data",): 126,
+        ("no-such-command", "--help"): 127,
+    }
+
+    assert {command: desk.run(*command).returncode for command in statuses} == statuses
+
+
+def test_it_inherits_what_the_caller_set(desk):
+    look = "grep -E '^(SigBlk|SigIgn|Umask)' /proc/self/status /proc/self/limits; ulimit -n; pwd"
+    look += "; ls /proc/self/fd"
+    desk.launcher = ["env", "--ignore-signal=HUP,CHLD", "--block-signal=USR2"]
+    desk.launcher += ["prlimit", "--nofile=300:", "bash", "-c", 'umask 27; exec "$@" <&-', "bash"]
+
+    inside, outside = desk.run("bash", "-c", look), desk.call("bash", "-c", look)
+
+    assert (inside.returncode, inside.stdout) == (0, outside.stdout)
+
+
+def test_input_flows_and_output_ends_when_the_command_closes_it(desk):
+    with desk.running("echo ready; head -n 1; exec >&-; read more; exit 3") as child:
+        child.stdin.write("hello\n")
+        child.stdin.flush()
+
+        assert (read_line(child), read_line(child), child.poll()) == ("hello", "", None)
+        child.stdin.close()
+        assert child.wait(process.PATIENCE) == 3
+
+
+def test_each_signal_arrives_once(desk):
+    with desk.started("postern", "run", sys.executable, "-c", COUNT_SIGNALS) as child:
+        assert read_line(child) == "ready"
+        for send in (os.kill, os.killpg):
+            for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+                send(child.pid, number)
+                assert read_line(child) == number.name
+        child.send_signal(signal.SIGUSR1)
+
+        assert (read_line(child), child.wait(process.PATIENCE)) == ("pending 0", 0)
+
+
+def test_orphans_are_reaped_and_nothing_outlives_the_command(desk, origin):
+    script = """(true &)
+        curl -s https://api.example.com/held & echo ready; read go; ps -eo stat= | grep -c Z"""
+
+    with desk.running(script) as child:
+        held = origin.take()
+        out, _ = child.communicate("\n", process.PATIENCE / 2)  # which a drain would outlast
+
+    assert (out, desk.processes()) == ("0\n", {})
+    with pytest.raises(AbortedError):
+        held.stream.at_end()
+
+
+@pytest.mark.parametrize("victim", ["postern", "postern-init"])
+def test_a_kill_leaves_nothing_behind(desk, victim):
+    with desk.running("setsid sleep 60 & echo ready; sleep 60") as child:
+        os.kill(pid_of(desk, victim), signal.SIGKILL)
+        child.communicate(timeout=process.PATIENCE)  # each sleep holds the pipes
+
+    assert child.returncode == -signal.SIGKILL
+    process.wait_until(lambda: not desk.processes(), "the gateway to end")
+
+
+def test_a_hangup_does_not_make_its_gateway_read_a_file(desk, origin):
+    with desk.running("echo ready; read go; curl -s https://api.example.com/") as child:
+        os.kill(pid_of(desk, "postern-gateway"), signal.SIGHUP)
+        _, err = child.communicate("\n", process.PATIENCE)
+
+    assert (child.returncode, len(origin.visits)) == (0, 1)
+    assert "reload" not in err
+
+
+def test_without_its_gateway_the_command_is_cut_off(desk, origin):
+    fetch = "curl -s -m 0.5 --resolve api.example.com:443:198.51.100.7 https://api.example.com/"
+
+    with desk.running(f"{fetch.replace('0.5', '10')} >x; echo ready; read go; {fetch}") as child:
+        os.kill(pid_of(desk, "postern-gateway"), signal.SIGKILL)
+        process.wait_until(lambda: len(desk.processes()) == 2, "the relay to follow")
+        _, err = child.communicate("\n", process.PATIENCE)
+
+    assert child.returncode in {7, 28}
+    assert "has no network" in err
+    assert len(origin.visits) == 1
+
+
+@pytest.mark.parametrize("shell", ["bash --norc", "dash"])
+def test_an_interactive_shell_has_job_control(desk, origin, shell):
+    with login_shell(desk) as terminal:
+        terminal.type(f"{RUN} env PS1='in''ner> ' {shell}\n")
+        assert "job control" not in terminal.expect("inner> ")
+        terminal.type("curl -s https://api.example.com/; echo; curl -s https://new.example.com/\n")
+        terminal.expect(r"ok\s+inner> ")
+        terminal.type("sh -c 'echo $((6 * 7)); exec tr a-z A-Z'\n")
+        terminal.expect("42")
+        terminal.type(CTRL_Z)
+        terminal.expect(r"Stopped[^>]*inner> ")
+        terminal.type("fg\nping\n")
+        terminal.expect("PING")
+        terminal.type(CTRL_C)
+        terminal.expect("inner> ")
+        terminal.type("exit 5\n")
+        assert "tty" not in terminal.expect(r"--allow new.example.com\s+outer> ")
+        terminal.type("echo status=$?\n")
+        terminal.expect("status=5")
+
+    assert len(origin.requests) == 1
+
+
+def test_the_callers_shell_stops_resumes_and_interrupts_it(desk):
+    with login_shell(desk) as terminal:
+        terminal.type(f"{RUN} sh -c 'echo $((6 * 7)); exec tr a-z A-Z'\n")
+        terminal.expect("42")
+        terminal.type(CTRL_Z)
+        terminal.expect(r"Stopped[^>]*outer> ")
+        terminal.type("bg; wait %1; echo waited=$?\n")
+        terminal.expect(f"waited={128 + signal.SIGTTIN}")
+        terminal.type("fg\nping\n")
+        terminal.expect("PING")
+        terminal.type(CTRL_C)
+        terminal.expect("outer> ")
+        terminal.type("echo status=$?\n")
+        terminal.expect("status=130")
+
+
+def test_the_callers_shell_kills_it_while_it_is_stopped(desk):
+    with login_shell(desk) as terminal:
+        terminal.type(f"set -b; {RUN} cat &\n")
+        terminal.expect("Stopped")
+        terminal.type("kill %1\n")
+        terminal.expect("Terminated")
+
+        assert desk.processes() == {}
+
+
+def test_the_terminals_signals_arrive_once(desk):
+    with desk.terminal("postern", "run", sys.executable, "-c", COUNT_SIGNALS) as terminal:
+        terminal.expect("ready")
+        terminal.resize(30, 90)
+        terminal.expect("SIGWINCH")
+        terminal.type(CTRL_Z + CTRL_C)  # no shell could continue it, so the first does nothing
+        terminal.expect("SIGINT")
+        terminal.leader.send_signal(signal.SIGUSR1)
+
+        assert terminal.expect(r"pending \d").split() == ["pending", "0"]
+
+
+def test_a_script_gets_its_terminal_back_and_feels_ctrl_c(desk):
+    script = f"{RUN} dash -ic true; echo back; read line; echo got-$line; "
+    script += f"{RUN} sh -c 'echo again; exec cat'; echo went-on"
+
+    with desk.terminal("bash", "-c", script) as terminal:
+        assert terminal.expect("back").strip() == "back"
+        terminal.type("it\n")
+        terminal.expect(r"got-it\s+again")
+        terminal.type(CTRL_C)
+
+        assert terminal.leader.wait(process.PATIENCE) == -signal.SIGINT
+
+
+def test_a_pipeline_shares_the_terminal(desk):
+    ask = "echo first; read go <fifo; read word; echo inner-$word"
+    pager = "read a; read b </dev/tty; echo outer-$b; echo >fifo; cat"
+    os.mkfifo(desk.work / "fifo")
+
+    with login_shell(desk) as terminal:
+        terminal.type(f"{RUN} sh -c '{ask}' | sh -c 'echo $((6 * 7)); {pager}'\n")
+        terminal.expect("42")
+        terminal.type("one\n")
+        terminal.expect("outer-one")
+        terminal.type("two\n")
+        terminal.expect(r"inner-two\s+outer> ")
+
+
+def test_a_command_that_is_continued_from_inside_wakes_the_front(desk):
+    script = "exec 3<&0; (read go <&3; kill -CONT $$) & echo ready; kill -STOP $$; exit 4"
+
+    with desk.running(script, *POLICY) as child:
+        process.wait_until(lambda: process.proc_status(child.pid)["State"][0] == "T", "the stop")
+        child.communicate("\n", process.PATIENCE)
+
+    assert child.returncode == 4

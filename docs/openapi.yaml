@@ -26,7 +26,7 @@ paths:
       summary: List the sandboxes, sorted by id
       responses:
         "200":
-          description: All of them, whether the file or the API made them.
+          description: All of them, whether the file, the API or a fleet made them.
           content:
             application/json:
               schema:
@@ -80,8 +80,8 @@ paths:
           $ref: "#/components/responses/Conflict"
           description: >-
             It widens (`widening_refused`, with `diff` and `policy_hash`), the port, MAC or address
-            is taken or is the host's, the sandbox is the file's, or the gateway has 65,535
-            sandboxes (`limit_exceeded`).
+            is taken or is the host's, the sandbox is the file's or a fleet's, or the gateway has
+            65,535 sandboxes (`limit_exceeded`).
         "412": { $ref: "#/components/responses/Stale" }
         "413": { $ref: "#/components/responses/TooLarge" }
         "500": { $ref: "#/components/responses/Unseated" }
@@ -96,7 +96,9 @@ paths:
         "400": { $ref: "#/components/responses/Invalid" }
         "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/Unknown" }
-        "409": { $ref: "#/components/responses/Conflict", description: The sandbox is the file's. }
+        "409":
+          $ref: "#/components/responses/Conflict"
+          description: The sandbox is the file's or a fleet's.
         "412": { $ref: "#/components/responses/Stale" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
@@ -132,6 +134,11 @@ paths:
         "400": { $ref: "#/components/responses/Invalid" }
         "403": { $ref: "#/components/responses/Forbidden" }
         "404": { $ref: "#/components/responses/Unknown" }
+        "409":
+          description: The sandbox is a fleet's.
+          content:
+            application/problem+json:
+              schema: { $ref: "#/components/schemas/Problem" }
         "500": { $ref: "#/components/responses/Unseated" }
         "503": { $ref: "#/components/responses/Unavailable" }
 
@@ -141,6 +148,7 @@ paths:
     delete:
       operationId: liftNarrowing
       summary: Lift what `narrow_to` has done to a sandbox
+      description: A fleet's sandbox gets 409.
       parameters:
         - $ref: "#/components/parameters/Widen"
         - $ref: "#/components/parameters/IfMatch"
@@ -483,7 +491,7 @@ components:
          policy_hash, mode, narrowed_from, ttl, expires, problem, usage]
       properties:
         id: { $ref: "#/components/schemas/Id" }
-        source: { type: string, enum: [file, api] }
+        source: { type: string, enum: [file, api, fleet] }
         port: { type: [string, "null"] }
         mac: { type: [string, "null"] }
         address: { type: [string, "null"] }
@@ -505,11 +513,12 @@ components:
           type: [string, "null"]
         usage:
           type: object
-          required: [connections, bytes_up]
+          required: [connections, bytes_up, memory]
           additionalProperties: false
           properties:
             connections: { $ref: "#/components/schemas/Count" }
             bytes_up: { $ref: "#/components/schemas/Count" }
+            memory: { $ref: "#/components/schemas/Count" }
     Summary:
       type: object
       allOf: [{ $ref: "#/components/schemas/Standing" }]
@@ -545,9 +554,34 @@ components:
         revoked_secrets: { type: array, items: { $ref: "#/components/schemas/Name" } }
         unavailable_secrets: { type: array, items: { $ref: "#/components/schemas/Name" } }
         sandboxes:
-          description: The file's in its order, and then the API's by id.
+          description: The file's in its order, and then the others by id.
           type: array
           items: { $ref: "#/components/schemas/Summary" }
+        fleet:
+          description: Present if the gateway follows a fleet. See fleet.md.
+          type: object
+          required: [name, open, revision, etcd, trouble, problem_count, problems]
+          additionalProperties: false
+          properties:
+            name: { type: string }
+            open: { type: boolean, description: False before etcd is first read and after the grace time. }
+            revision: { type: integer, description: The one that is enforced; at first 0. }
+            etcd: { type: [string, "null"], description: The member that it is connected to. }
+            trouble: { type: [string, "null"], description: Why etcd was last lost. }
+            problem_count: { type: integer }
+            problems:
+              description: The latest 16 entries that open nothing.
+              type: array
+              items:
+                type: object
+                required: [detail, revision]
+                additionalProperties: false
+                properties:
+                  sandbox: { type: string }
+                  uses: { type: string, description: The policy that the sandbox names. }
+                  policy: { type: string }
+                  detail: { type: string }
+                  revision: { type: integer }
 
     Diff:
       description: See widening.md.
@@ -608,7 +642,7 @@ components:
         open: { type: boolean }
         inbound: { type: boolean }
         action: { type: string }
-        caller: { type: string, examples: ["uid:0", "cert:orchestrator", signal, ttl, policy] }
+        caller: { type: string, examples: ["uid:0", "cert:orchestrator", signal, ttl, policy, fleet] }
         widened: { type: boolean }
         would_deny: { type: string }
         protocol: { type: string }

@@ -29,7 +29,9 @@ struct init {
     struct view view;
     int link, signals;
     sigset_t callers_mask;
+    sigset_t untold; /* what the terminal has sent, and the front has yet to hear of */
     pid_t command;
+    bool is_stopped;
 };
 
 int init_take_signals(sigset_t *earlier)
@@ -91,29 +93,41 @@ static _Noreturn void become_command(const struct init *init)
     _exit(is_missing ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE);
 }
 
-static void reap(const struct init *init)
+/* One read takes all that are not real-time, since each is pending once and they come first. */
+static void take_signals(struct init *init)
 {
+    struct signalfd_siginfo taken[NSIG];
+    ssize_t len = read(init->signals, taken, sizeof taken);
+    for (ssize_t i = 0; i < len / (ssize_t)sizeof *taken; i++)
+        if (taken[i].ssi_code == SI_KERNEL)
+            sigaddset(&init->untold, (int)taken[i].ssi_signo);
+}
+
+static void tell_terminal_signals(struct init *init)
+{
+    static const int shared[] = {SIGHUP, SIGINT, SIGQUIT, SIGWINCH};
+    for (size_t i = 0; i < COUNT_OF(shared); i++)
+        if (sigismember(&init->untold, shared[i]))
+            link_send(init->link, NOTE_TERMINAL, shared[i]);
+    sigemptyset(&init->untold);
+}
+
+static void on_signals(struct init *init)
+{
+    take_signals(init);
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
         if (pid != init->command)
             continue;
+        take_signals(init); /* the one that ended it may have come since */
+        tell_terminal_signals(init);
         link_send(init->link, NOTE_STATUS, status);
         if (WIFEXITED(status) || WIFSIGNALED(status))
             _exit(0);
+        init->is_stopped = WIFSTOPPED(status);
     }
-}
-
-static void take_signals(const struct init *init)
-{
-    struct signalfd_siginfo info;
-    if (read(init->signals, &info, sizeof info) != sizeof info)
-        return;
-    int number = (int)info.ssi_signo;
-    if (number == SIGCHLD)
-        reap(init);
-    else if (info.ssi_code == SI_KERNEL &&
-             (number == SIGINT || number == SIGQUIT || number == SIGHUP || number == SIGWINCH))
-        link_send(init->link, NOTE_TERMINAL, number);
+    if (!init->is_stopped)
+        tell_terminal_signals(init);
 }
 
 static void obey(const struct init *init, const struct note *note)
@@ -136,7 +150,7 @@ static bool attend(struct init *init, struct error *error)
         if ((count == 0 || fds[2].revents) && !view_mend(&init->view, error))
             return false;
         if (fds[0].revents)
-            take_signals(init);
+            on_signals(init);
         if (fds[1].revents) {
             struct note note = link_receive(init->link);
             obey(init, &note);

@@ -3,10 +3,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "run/init.h"
+
+enum {
+    WAKE_MS = 20
+};
 
 static bool is_in_foreground(const struct job *job)
 {
@@ -56,6 +61,22 @@ static bool asks_for_terminal(int number)
     return number == SIGTTIN || number == SIGTTOU;
 }
 
+static sigset_t set_of(int number)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, number);
+    return set;
+}
+
+/* Our own copy is taken at once, or stop() would think that the job had been continued. */
+static void continue_neighbours(void)
+{
+    sigset_t set = set_of(SIGCONT);
+    kill(0, SIGCONT);
+    sigtimedwait(&set, NULL, &(struct timespec){0});
+}
+
 void job_on_signal(struct job *job)
 {
     struct signalfd_siginfo info;
@@ -72,7 +93,7 @@ void job_on_signal(struct job *job)
         /* Another process of the caller's group has been stopped for want of it. */
         take_terminal_back(job);
         job->wants_terminal = false;
-        kill(0, SIGCONT);
+        continue_neighbours();
     } else {
         bool is_for_all = is_from_terminal || number == SIGTSTP;
         link_send(job->init->link, is_for_all ? NOTE_SIGNAL_GROUP : NOTE_SIGNAL_COMMAND, number);
@@ -85,29 +106,51 @@ void job_on_terminal_signal(int number)
     kill(0, number);
 }
 
+static bool await_news(const struct job *job, int timeout_ms)
+{
+    return poll(&(struct pollfd){job->init->link, POLLIN}, 1, timeout_ms) > 0;
+}
+
+static bool is_continued(void)
+{
+    sigset_t pending;
+    return sigpending(&pending) == 0 && sigismember(&pending, SIGCONT);
+}
+
+/* The command may be continued or killed from inside, and news of that has to wake the front. One
+ * SIGCONT would not do, since a stop that comes after it cancels it. */
+static _Noreturn void keep_waking(const struct job *job, pid_t sleepers)
+{
+    prctl(PR_SET_NAME, "postern-waker");
+    for (;; poll(NULL, 0, WAKE_MS))
+        if (await_news(job, -1))
+            kill(sleepers, SIGCONT);
+}
+
 /* Stops this process, or its whole group. False if the kernel would not, as for a group that no
  * shell could continue. */
 static bool stop(const struct job *job, bool is_for_group, int number)
 {
-    /* The command may be continued or killed from inside, and news of that has to wake the front.
-     */
-    int link = job->init->link;
-    fcntl(link, F_SETOWN, is_for_group ? -getpgrp() : getpid());
-    fcntl(link, F_SETSIG, SIGCONT);
-    fcntl(link, F_SETFL, O_ASYNC);
+    pid_t front = getpid();
+    pid_t sleepers = is_for_group ? -getpgrp() : front;
+    struct offspring waker = {0};
+    struct error ignored; /* without a waker, the caller's shell can still continue the job */
+    if (link_fork(&waker, 0, &ignored)) {
+        if (!waker.pid)
+            keep_waking(job, sleepers);
+        setpgid(waker.pid, waker.pid);
+    }
 
-    sigset_t set;
-    sigemptyset(&set);
-    sigaddset(&set, number);
-    bool has_news = poll(&(struct pollfd){link, POLLIN}, 1, 0) > 0;
-    if (!has_news) {
+    bool is_over = await_news(job, 0) || is_continued();
+    if (!is_over) {
+        sigset_t set = set_of(number);
         signal(number, SIG_DFL);
-        kill(is_for_group ? 0 : getpid(), number);
+        kill(is_for_group ? 0 : front, number);
         sigprocmask(SIG_UNBLOCK, &set, NULL);
         sigprocmask(SIG_BLOCK, &set, NULL);
     }
-    fcntl(link, F_SETFL, 0);
-    return has_news || (sigpending(&set) == 0 && sigismember(&set, SIGCONT));
+    link_end(&waker, SIGKILL);
+    return is_over || is_continued();
 }
 
 void job_on_stop(struct job *job, int number)

@@ -63,5 +63,6 @@ void link_end(struct offspring *child, int signal)
     kill(child->pid, signal);
     while (waitpid(child->pid, NULL, 0) < 0 && errno == EINTR)
         continue;
+    close(child->link);
     child->pid = 0;
 }

@@ -9,7 +9,7 @@
 enum note_kind {
     NOTE_NONE, /* the other end has gone */
 
-    /* To the front. */
+    /* To the front. After a stop, init is silent until the command has gone on or ended. */
     NOTE_READY,
     NOTE_FAILED,
     NOTE_STATUS,   /* the command has stopped, gone on or ended; as waitpid() gives it */
@@ -45,5 +45,6 @@ struct note link_receive(int link);
 /* Waits for NOTE_READY. Fails with what the child said, or else that `name` died. */
 MUST_CHECK bool link_await(const struct offspring *child, const char *name, struct error *error);
 
-/* Sends the child `signal`, and waits for its end. Does nothing if it was never started. */
+/* Sends the child `signal`, waits for its end, and closes the link. Does nothing if it was never
+ * started. */
 void link_end(struct offspring *child, int signal);

@@ -137,6 +137,7 @@ static void on_gateway_gone(struct run *run)
     struct note note = link_receive(run->gateway.link);
     report("the gateway has stopped, so the command has no network%s%s",
            note.kind == NOTE_FAILED ? ": " : "", note.error.text);
+    close(run->gateway.link);
     run->gateway.link = -1;
 }
 

@@ -9,10 +9,12 @@ import pytest
 
 from lab import process
 from lab.desk import POLICY, read_line
+from lab.holds import Holds
 from lab.http1 import AbortedError
 
 CTRL_C, CTRL_Z = "\x03", "\x1a"
 RUN = "postern run --policy coding --"
+AS_A_JOB = {"start_new_session": False, "process_group": 0}  # which SIGTSTP can stop
 COUNT_SIGNALS = """if True:
     import signal, sys
     watched = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGWINCH}
@@ -33,6 +35,26 @@ def login_shell(desk):
 
 def pid_of(desk, name):
     (pid,) = (pid for pid, found in desk.processes().items() if found == name)
+    return pid
+
+
+def await_stop(pid):
+    process.wait_until(lambda: process.proc_status(pid)["State"][0] == "T", "the stop")
+
+
+def await_init(desk):
+    """Until it has acted on every signal."""
+    pid = pid_of(desk, "postern-init")
+
+    def is_idle():
+        status = process.proc_status(pid)
+        return not int(status["ShdPnd"], 16) and status["State"][0] == "S"
+
+    process.wait_until(is_idle, "init")
+
+
+def command_of(desk):
+    (pid,) = process.children(pid_of(desk, "postern-init"))
     return pid
 
 
@@ -124,7 +146,7 @@ def test_without_its_gateway_the_command_is_cut_off(desk, origin):
         process.wait_until(lambda: len(desk.processes()) == 2, "the relay to follow")
         _, err = child.communicate("\n", process.PATIENCE)
 
-    assert child.returncode in {7, 28}
+    assert child.returncode in {7, 28, 35}  # 35: the kernel had yet to close the relay's listener
     assert "has no network" in err
     assert len(origin.visits) == 1
 
@@ -221,7 +243,102 @@ def test_a_command_that_is_continued_from_inside_wakes_the_front(desk):
     script = "exec 3<&0; (read go <&3; kill -CONT $$) & echo ready; kill -STOP $$; exit 4"
 
     with desk.running(script, *POLICY) as child:
-        process.wait_until(lambda: process.proc_status(child.pid)["State"][0] == "T", "the stop")
+        await_stop(child.pid)
         child.communicate("\n", process.PATIENCE)
 
     assert child.returncode == 4
+
+
+def send_from_terminal(desk, terminal, number):
+    command = command_of(desk)
+    if number == signal.SIGINT:
+        terminal.type(CTRL_C)
+    else:
+        terminal.resize(30, 90)
+    process.wait_until(
+        lambda: int(process.proc_status(command)["ShdPnd"], 16) >> (number - 1) & 1, number.name
+    )
+    await_init(desk)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGWINCH])
+def test_a_signal_that_follows_ctrl_z_arrives_where_nothing_can_stop(desk, number):
+    holds = Holds(desk)
+
+    with desk.terminal("postern", "run", sys.executable, "-c", COUNT_SIGNALS) as terminal:
+        terminal.expect("ready")
+        with holds.at("postern", "tcgetpgrp", after=lambda: terminal.type(CTRL_Z)):
+            send_from_terminal(desk, terminal, number)
+        terminal.expect(number.name)
+        terminal.leader.send_signal(signal.SIGUSR1)
+
+        assert terminal.expect(r"pending \d").split() == ["pending", "0"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGWINCH])
+def test_a_signal_that_follows_ctrl_z_waits_for_fg(desk, number):
+    holds = Holds(desk)
+    (desk.work / "count.py").write_text(COUNT_SIGNALS)
+
+    with login_shell(desk) as terminal:
+        terminal.type(f"{RUN} {sys.executable} count.py\n")
+        terminal.expect("ready")
+        with holds.at("postern", "tcgetpgrp", after=lambda: terminal.type(CTRL_Z)):
+            send_from_terminal(desk, terminal, number)
+        assert number.name not in terminal.expect(r"Stopped[^>]*outer> ")
+        terminal.type("fg\n")
+        terminal.expect(number.name)
+        os.kill(command_of(desk), signal.SIGUSR1)
+
+        assert terminal.expect(r"pending \d").split() == ["pending", "0"]
+
+
+@pytest.mark.parametrize("stop", ["STOP", "TSTP"])
+@pytest.mark.parametrize(("then", "status"), [(signal.SIGCONT, 4), (signal.SIGKILL, -9)])
+def test_a_command_that_ends_just_before_the_front_stops_wakes_it(desk, stop, then, status):
+    holds = Holds(desk)
+    run = ("postern", "run", "sh", "-c", f"echo ready; read go; kill -{stop} $$; exit 4")
+
+    with desk.started(*run, **AS_A_JOB) as child:
+        assert read_line(child) == "ready"
+        init = pid_of(desk, "postern-init")
+        with holds.at("postern", "kill", after=child.stdin.close):
+            os.kill(command_of(desk), then)
+            process.wait_until(lambda: not process.alive(init), "init to end")
+
+        assert (child.wait(process.PATIENCE), desk.processes()) == (status, {})
+
+
+def test_a_continue_that_comes_just_before_the_front_stops_counts(desk):
+    holds = Holds(desk)
+
+    with desk.terminal("postern", "run", "sh", "-c", "echo ready; read go; exit 4") as terminal:
+        terminal.expect("ready")
+        command = command_of(desk)
+        with holds.at("postern", "tcgetpgrp", after=lambda: os.kill(command, signal.SIGSTOP)):
+            terminal.leader.send_signal(signal.SIGCONT)
+        terminal.type("\n")
+
+        assert terminal.leader.wait(process.PATIENCE) == 4
+
+
+def test_a_kill_while_it_is_stopped_leaves_nothing_behind(desk):
+    with desk.running("echo ready; kill -STOP $$") as child:
+        await_stop(child.pid)
+        child.kill()
+
+    process.wait_until(lambda: not desk.processes(), "all to end")
+
+
+def test_a_script_feels_a_ctrl_c_that_comes_while_init_reaps(desk):
+    holds = Holds(desk)
+    script = f"{RUN} sh -c 'echo ready; exec cat'; echo went-on"
+
+    with desk.terminal("bash", "-c", script) as terminal:
+        terminal.expect("ready")
+        init, command = pid_of(desk, "postern-init"), command_of(desk)
+        with holds.at("postern-init", "waitpid", after=lambda: os.kill(init, signal.SIGCHLD)):
+            terminal.type(CTRL_C)
+            process.wait_until(lambda: not process.alive(command), "the command to end")
+
+        assert terminal.leader.wait(process.PATIENCE) == -signal.SIGINT

@@ -78,7 +78,7 @@ def test_registry_cannot_choose_who_gets_the_password(gateway, probe, origin, is
 
     sent = [probe.carried("images", prefix="/v2/app/manifests/") for _ in range(2)]
 
-    assert sent == issuer.values()
+    assert sent == issuer.values()[:2]  # the second 401 has a third made, in its own time
     assert set(origin.hosts_seen()) == {"images.example.com"}
 
 

@@ -8,6 +8,7 @@
 enum {
     EARLY_RESETS_BURST = 1000,
     HOLDING_MS = 250,
+    LINGERING_MS = 1000,
     USEFUL_WINDOW_MIN = 16384 /* one frame */
 };
 
@@ -55,17 +56,26 @@ static void write_refusal(struct h2_stream *stream, struct fault fault)
     arena_free(&arena);
 }
 
-/* RFC 9113 section 8.1: once its reply is complete, a request that nobody reads can be called off.
- */
-static void stop_unwanted_request(struct h2_stream *stream)
+static bool is_unwanted(struct h2_stream *stream)
 {
-    if (!stream_is_joined(&stream->stream) && stream->has_sent_end &&
-        nghttp2_session_get_stream_remote_close(stream->session->nghttp2, stream->id) == 0)
-        h2_stream_reset(stream, NGHTTP2_NO_ERROR);
+    return !stream_is_joined(&stream->stream) && stream->has_sent_end &&
+           nghttp2_session_get_stream_remote_close(stream->session->nghttp2, stream->id) == 0;
 }
 
-/* Some clients lose a reply to the reset that follows it, so a body that fits its window may end by
- * itself. A longer one would wait for ever. */
+static void on_lingered(struct deadline *deadline)
+{
+    h2_stream_reset(CONTAINER_OF(deadline, struct h2_stream, lingering), NGHTTP2_NO_ERROR);
+}
+
+/* RFC 9113 section 8.1: once its reply is complete, a request that nobody reads can be called off.
+ * Not at once, since curl loses a reply if it reads the reset along with it. */
+static void stop_unwanted_request(struct h2_stream *stream)
+{
+    if (is_unwanted(stream) && !deadline_is_set(&stream->lingering))
+        deadline_set(stream->session->loop, &stream->lingering, LINGERING_MS, on_lingered);
+}
+
+/* A body that fits its window may end by itself. A longer one would wait for ever. */
 static void stop_stuck_request(struct h2_stream *stream)
 {
     if (nghttp2_session_get_stream_local_window_size(stream->session->nghttp2, stream->id) <

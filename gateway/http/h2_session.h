@@ -38,6 +38,7 @@ struct h2_stream {
     struct arena kept; /* for `trailers` and `held` */
     struct head held;  /* a request's, until it is known whether a body follows */
     struct deadline holding;
+    struct deadline lingering; /* until a request that has its reply is called off */
     bool is_head_held, is_head_method, was_refused;
     unsigned interim_count;
 };

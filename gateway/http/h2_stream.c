@@ -52,6 +52,7 @@ void h2_stream_release(struct h2_stream *stream, uint32_t error_code)
     session->queued -= buffer_len(&stream->body);
     session->window_growth -= stream->window - session->role->stream_window;
     deadline_clear(&stream->holding);
+    deadline_clear(&stream->lingering);
     task_defer(session->loop, &stream->reap, reap);
     session->role->on_stream_closed(stream, error_code);
 }

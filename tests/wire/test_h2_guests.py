@@ -1,5 +1,6 @@
 """A guest that speaks HTTP/2 is judged stream by stream, and can spoil only its own connection."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -265,6 +266,29 @@ def test_refused_uploads_give_their_window_back(gateway, guest, origin):
 
     assert connection.request("PUT", "/open", body=bytes(MIB)).status == 200
     assert origin.targets_seen() == ["/open"]
+
+
+def decline_upload(exchange):
+    exchange.reply(413)
+    exchange.stream.cancel(Code.NO_ERROR)
+
+
+@only_h2
+@pytest.mark.parametrize(("target", "status"), [("/closed", 403), ("/early", 413)])
+def test_an_upload_is_not_reset_along_with_its_reply(gateway, guest, origin, target, status):
+    """Or curl would lose the reply."""
+    origin.route("/early", decline_upload)
+    gateway.start(allow=[{"host": "api.example.com", "paths": ["/early"]}])
+    connection = guest.connect()
+    connection.session.ping()  # which brings the size of the window
+    began = time.monotonic()
+
+    connection.start_stream("PUT", target)
+    with pytest.raises(AbortedError):
+        connection.send_piece(bytes(64 * MIB))
+
+    assert time.monotonic() - began > 0.9
+    assert (connection.read_reply().status, connection.stream.reset_code) == (status, Code.NO_ERROR)
 
 
 @only_h2

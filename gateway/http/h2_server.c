@@ -179,7 +179,7 @@ static void on_offence(struct h2_session *session, struct h2_stream *stream, str
     struct stream unattached = {.ops = &(struct stream_ops){0}};
     struct stream *reporter = stream ? &stream->stream : &unattached;
 
-    /* A request that is answered has its record. curl ends a refused body short of its length. */
+    /* A request that is answered has its record. */
     if (stream && stream->has_written_end && !stream_is_joined(reporter) &&
         fault.reason == REASON_MALFORMED_REQUEST)
         return;

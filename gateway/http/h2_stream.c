@@ -252,7 +252,13 @@ static int on_invalid_frame(nghttp2_session *nghttp2, const nghttp2_frame *frame
     struct h2_session *session = context;
     struct h2_stream *stream = find(nghttp2, frame->hd.stream_id);
     deadline_clear(&session->head_due);
-    if (stream && (error == NGHTTP2_ERR_HTTP_HEADER || error == NGHTTP2_ERR_HTTP_MESSAGING))
+    if (!stream || (error != NGHTTP2_ERR_HTTP_HEADER && error != NGHTTP2_ERR_HTTP_MESSAGING))
+        return 0;
+
+    /* Ending its body short is how curl gives up an upload that the origin has declined. */
+    if (session->role->is_server && stream->has_written_head && frame->hd.type == NGHTTP2_DATA)
+        stream_abort(&stream->stream, (struct fault){0});
+    else
         session->role->on_offence(
             session, stream,
             fault_of(REASON_MALFORMED_REQUEST, "This is not a well-formed HTTP/2 message."));

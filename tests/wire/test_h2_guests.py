@@ -188,6 +188,27 @@ def test_body_must_have_its_declared_length(gateway, guest, origin, audit):
 
 
 @from_h2
+@pytest.mark.parametrize("reply_length", [0, 10])
+def test_a_body_that_ends_short_after_its_reply_is_no_denial(
+    gateway, guest, origin, audit, reply_length
+):
+    gateway.start()
+    connection = guest.connect()
+    connection.send_head("PUT", "/held", headers={"Content-Length": "4"})
+    exchange = origin.take()
+    exchange.send_head(413, {"Content-Length": str(reply_length)})
+    assert connection.stream.read_reply_head().status == 413
+
+    connection.session.send(Frame.DATA.encode(connection.stream.id, b"bo", http2.END_STREAM))
+
+    with pytest.raises(AbortedError):
+        exchange.read_body()
+    gateway.stop()
+    (record,) = audit.records(event="request", open=None)
+    assert (record["decision"], record["status"]) == ("allow", 413)
+
+
+@from_h2
 def test_cookie_crumbs_are_joined(gateway, guest, origin):
     gateway.start()
 

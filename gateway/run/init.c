@@ -14,6 +14,7 @@
 
 #include "base/file.h"
 #include "bridge/veth.h"
+#include "io/loop.h"
 #include "io/namespace.h"
 #include "run/restrict.h"
 #include "run/view.h"
@@ -141,14 +142,17 @@ static void obey(const struct init *init, const struct note *note)
 
 static bool attend(struct init *init, struct error *error)
 {
-    for (;;) {
+    for (uint64_t mended_at = uptime_ms();;) {
         struct pollfd fds[] = {
             {init->signals, POLLIN}, {init->link, POLLIN}, {init->view.changes, POLLIN}};
         int count = poll(fds, COUNT_OF(fds), MEND_MS);
         if (count < 0 && errno != EINTR) /* the command can lower this process's limits */
             return FAIL_ERRNO(error, "the command's init cannot wait");
-        if ((count == 0 || fds[2].revents) && !view_mend(&init->view, error))
-            return false;
+        if (count == 0 || fds[2].revents || uptime_ms() - mended_at >= MEND_MS) {
+            mended_at = uptime_ms();
+            if (!view_mend(&init->view, error))
+                return false;
+        }
         if (fds[0].revents)
             on_signals(init);
         if (fds[1].revents) {

@@ -77,14 +77,17 @@ static void continue_neighbours(void)
     sigtimedwait(&set, NULL, &(struct timespec){0});
 }
 
-void job_on_signal(struct job *job)
+static bool is_our_own(const struct job *job, const struct signalfd_siginfo *info)
 {
-    struct signalfd_siginfo info;
-    if (read(job->signals, &info, sizeof info) != sizeof info)
-        return;
-    int number = (int)info.ssi_signo;
-    bool is_from_terminal = info.ssi_code == SI_KERNEL;
-    if (number == SIGCHLD || (info.ssi_code == SI_USER && info.ssi_pid == (uint32_t)getpid()))
+    pid_t sender = info->ssi_code == SI_USER ? (pid_t)info->ssi_pid : 0;
+    return sender && (sender == getpid() || sender == job->waker);
+}
+
+static void on_signal(struct job *job, const struct signalfd_siginfo *info)
+{
+    int number = (int)info->ssi_signo;
+    bool is_from_terminal = info->ssi_code == SI_KERNEL;
+    if (number == SIGCHLD || is_our_own(job, info))
         return;
 
     if (number == SIGCONT) {
@@ -98,6 +101,16 @@ void job_on_signal(struct job *job)
         bool is_for_all = is_from_terminal || number == SIGTSTP;
         link_send(job->init->link, is_for_all ? NOTE_SIGNAL_GROUP : NOTE_SIGNAL_COMMAND, number);
     }
+}
+
+/* All at once, so that a SIGCONT from the last stop is not still pending at the next. */
+void job_on_signals(struct job *job)
+{
+    struct signalfd_siginfo taken[NSIG];
+    ssize_t len = read(job->signals, taken, sizeof taken);
+    for (ssize_t i = 0; i < len / (ssize_t)sizeof *taken; i++)
+        on_signal(job, &taken[i]);
+    job->waker = 0;
 }
 
 /* A script that runs the command must feel Ctrl-C too, or it would go on to its next line. */
@@ -119,57 +132,63 @@ static bool is_continued(void)
 
 /* The command may be continued or killed from inside, and news of that has to wake the front. One
  * SIGCONT would not do, since a stop that comes after it cancels it. */
-static _Noreturn void keep_waking(const struct job *job, pid_t sleepers)
+static _Noreturn void keep_waking(const struct job *job, pid_t front)
 {
     prctl(PR_SET_NAME, "postern-waker");
     for (;; poll(NULL, 0, WAKE_MS))
         if (await_news(job, -1))
-            kill(sleepers, SIGCONT);
+            kill(front, SIGCONT);
 }
 
-/* Stops this process, or its whole group. False if the kernel would not, as for a group that no
- * shell could continue. */
-static bool stop(const struct job *job, bool is_for_group, int number)
+/* Stops this process, or its whole group, until a SIGCONT or news. It returns at once if the kernel
+ * will not, as for a group that no shell could continue. */
+static void stop(struct job *job, bool is_for_group, int number)
 {
     pid_t front = getpid();
-    pid_t sleepers = is_for_group ? -getpgrp() : front;
     struct offspring waker = {0};
     struct error ignored; /* without a waker, the caller's shell can still continue the job */
     if (link_fork(&waker, 0, &ignored)) {
         if (!waker.pid)
-            keep_waking(job, sleepers);
+            keep_waking(job, front);
+        job->waker = waker.pid;
         setpgid(waker.pid, waker.pid);
     }
 
-    bool is_over = await_news(job, 0) || is_continued();
-    if (!is_over) {
+    if (!await_news(job, 0) && !is_continued()) {
         sigset_t set = set_of(number);
         signal(number, SIG_DFL);
         kill(is_for_group ? 0 : front, number);
         sigprocmask(SIG_UNBLOCK, &set, NULL);
         sigprocmask(SIG_BLOCK, &set, NULL);
+        if (is_for_group && await_news(job, 0))
+            kill(0, SIGCONT);
     }
     link_end(&waker, SIGKILL);
-    return is_over || is_continued();
 }
 
 void job_on_stop(struct job *job, int number)
 {
-    job->wants_terminal |= asks_for_terminal(number);
-    if (asks_for_terminal(number) && is_in_foreground(job)) {
+    bool lacks_terminal = job->terminal >= 0 && asks_for_terminal(number);
+    job->wants_terminal |= lacks_terminal;
+    if (lacks_terminal && is_in_foreground(job)) {
         job->borrower = job->init->pid;
         resume(job);
         return;
     }
 
-    /* The terminal would have stopped the caller's whole group. */
-    bool is_for_group = job->has_lent || asks_for_terminal(number);
+    /* The terminal would have stopped the caller's whole group. It never sends SIGSTOP. */
+    bool is_for_group = lacks_terminal || (job->has_lent && number == SIGTSTP);
     take_terminal_back(job);
+    stop(job, is_for_group, number);
+    if (await_news(job, 0)) {
+        lend_terminal(job);
+        return;
+    }
 
     /* The SIGCONT waits its turn. A shell's "kill" sends another signal first, and so must we. */
-    if (stop(job, is_for_group, number))
+    if (is_continued())
         return;
-    if (asks_for_terminal(number)) {
+    if (lacks_terminal) {
         /* It can never have the terminal. This is what the kernel tells such a group. */
         if (job->has_hung_up)
             return;

@@ -10,16 +10,17 @@
 
 struct job {
     const struct offspring *init;
-    int signals;  /* to poll, for job_on_signal() */
+    int signals;  /* to poll, for job_on_signals() */
     int terminal; /* or -1 */
     bool wants_terminal, has_lent, has_hung_up;
     pid_t borrower; /* the group inside that is to have it */
+    pid_t waker;    /* the child whose SIGCONT may be pending, or 0 */
 };
 
 /* From now on every signal is the command's. */
 MUST_CHECK bool job_begin(struct job *job, const struct offspring *init, struct error *error);
 
-void job_on_signal(struct job *job);
+void job_on_signals(struct job *job);
 void job_on_terminal_signal(int number);
 
 /* Returns once the job has been continued. */

@@ -17,8 +17,12 @@ bool link_fork(struct offspring *child, int namespaces, struct error *error)
 
     /* unshare() would put all later children in the new PID namespace too. */
     pid_t pid = namespaces ? (pid_t)syscall(SYS_clone, namespaces | SIGCHLD, 0, 0, 0, 0) : fork();
-    if (pid < 0)
-        return FAIL_ERRNO(error, "cannot start a process");
+    if (pid < 0) {
+        error_set_errno(error, "cannot start a process");
+        close(ends[0]);
+        close(ends[1]);
+        return false;
+    }
     *child = (struct offspring){pid, ends[pid == 0]};
     close(ends[pid != 0]);
 

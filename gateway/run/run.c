@@ -149,7 +149,7 @@ static bool attend(struct run *run, struct job *job, int *status, struct error *
             {job->signals, POLLIN}, {run->init.link, POLLIN}, {run->gateway.link, POLLIN}};
         poll(fds, COUNT_OF(fds), FOLLOW_MS);
         if (fds[0].revents)
-            job_on_signal(job);
+            job_on_signals(job);
         if (fds[2].revents)
             on_gateway_gone(run);
         if (!fds[1].revents) {

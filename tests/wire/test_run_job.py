@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -51,6 +51,11 @@ def await_init(desk):
         return not int(status["ShdPnd"], 16) and status["State"][0] == "S"
 
     process.wait_until(is_idle, "init")
+
+
+def front_of(desk):
+    """Not by its name, which the waker shares at first."""
+    return int(process.proc_status(pid_of(desk, "postern-init"))["PPid"])
 
 
 def command_of(desk):
@@ -342,3 +347,80 @@ def test_a_script_feels_a_ctrl_c_that_comes_while_init_reaps(desk):
             process.wait_until(lambda: not process.alive(command), "the command to end")
 
         assert terminal.leader.wait(process.PATIENCE) == -signal.SIGINT
+
+
+STOP_AND_GO = """if True:
+    import os, signal, subprocess, sys
+    from pathlib import Path
+    child = subprocess.Popen(["sleep", "60"])
+    child.send_signal(signal.SIGSTOP)
+    print("ready", flush=True)
+    os.kill(os.getpid(), signal.SIGTSTP)
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGRTMIN})
+    print("continued", flush=True)
+    signal.sigwait({signal.SIGRTMIN})
+    print("child", Path(f"/proc/{child.pid}/stat").read_text().split()[2])"""
+
+
+def test_waking_the_front_continues_nothing_inside(desk):
+    with desk.started("postern", "run", sys.executable, "-c", STOP_AND_GO, **AS_A_JOB) as child:
+        assert read_line(child) == "ready"
+        await_stop(child.pid)
+
+        os.kill(command_of(desk), signal.SIGCONT)
+
+        assert read_line(child) == "continued"
+        child.send_signal(signal.SIGRTMIN)  # which is passed on after any SIGCONT
+        assert read_line(child) == "child T"
+
+
+@pytest.mark.parametrize("group", [0, 1])
+def test_in_a_container_the_front_is_woken_and_no_stranger(desk, group):
+    """There the caller's group has an id that means something else to kill()."""
+    container = ["unshare", "--map-current-user", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    script = """setsid sh -c 'echo $$ >other; kill -STOP $$' &
+        until ps -o state= "$(cat other)" | grep -q T; do sleep 0.02; done 2>/dev/null
+        postern run sh -c 'echo ready; kill -STOP $$; exit 4'
+        echo status=$? group=$(($(ps -o pgid= $$))) other=$(ps -o state= "$(cat other)") end"""
+    desk.launcher, inside = (container, []) if group else ([], container)
+
+    with desk.terminal(*inside, "sh", "-c", script) as terminal:
+        terminal.expect("ready")
+        await_stop(front := front_of(desk))
+        os.kill(command_of(desk), signal.SIGCONT)
+
+        assert terminal.expect("end").split() == ["status=4", f"group={group}", "other=T", "end"]
+        assert not process.alive(front)
+
+
+def test_a_script_that_stopped_with_it_goes_on_when_it_is_killed(desk):
+    with login_shell(desk) as terminal:
+        terminal.type(f"sh -c \"{RUN} sh -c 'echo $((6 * 7)); exec cat'; touch went-on\"\n")
+        terminal.expect("\n42")
+        terminal.type(CTRL_Z)
+        terminal.expect(r"Stopped[^>]*outer> ")
+
+        os.kill(command_of(desk), signal.SIGKILL)
+
+        process.wait_until((desk.work / "went-on").exists, "the script")
+
+
+@pytest.mark.parametrize(("stop", "has_terminal"), [("STOP", True), ("TTIN", False)])
+def test_a_stop_that_no_terminal_could_have_sent_spares_the_caller(desk, stop, has_terminal):
+    script = f"postern run sh -c 'echo ready; kill -{stop} $$'; touch went-on"
+
+    with ExitStack() as stack:
+        if has_terminal:
+            terminal = stack.enter_context(desk.terminal("sh", "-c", script))
+            terminal.expect("ready")
+            caller = terminal.leader
+        else:
+            # The outer shell leads a session with no terminal, and the inner one is its job.
+            job = ("bash", "-c", 'set -m; sh -c "$0" & read go', script)
+            caller = stack.enter_context(desk.started(*job))
+            assert read_line(caller) == "ready"
+        await_stop(front := front_of(desk))
+
+        os.kill(front, signal.SIGKILL)
+
+        process.wait_until((desk.work / "went-on").exists, "the script")

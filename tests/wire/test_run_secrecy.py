@@ -216,6 +216,23 @@ def test_a_file_that_is_replaced_or_made_later_is_covered_and_used(desk, gateway
         process.wait_until(has_caught_up, "the covers and the new value")
 
 
+def test_without_inotify_a_busy_init_still_covers_a_late_file(desk, gateway):
+    late = desk.work / "late"
+    add_secret(gateway, "late", late)
+    late.unlink()
+    forbid = 'echo 0 >/proc/sys/user/max_inotify_instances && exec "$@"'
+    desk.launcher = ["unshare", "--map-root-user", "sh", "-c", forbid, "sh"]
+    desk.launcher += ["unshare", f"--map-user={UID}", f"--map-group={UID}"]
+    orphans = "while :; do (true &); sleep 0.1; done &"
+    script = f"{orphans} echo ready; read go; while test -r late; do sleep 0.1; done; ls late"
+
+    with desk.running(script) as child:
+        late.write_text("the-new-value")
+        out, _ = child.communicate("\n", process.PATIENCE)
+
+    assert out == "late\n"
+
+
 def test_init_cannot_be_lured_into_mounting_the_gateways_state(desk):
     attempt = f"lure:{desk.home}/.config/postern/postern.cfg"
 

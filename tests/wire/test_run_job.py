@@ -354,6 +354,7 @@ STOP_AND_GO = """if True:
     from pathlib import Path
     child = subprocess.Popen(["sleep", "60"])
     child.send_signal(signal.SIGSTOP)
+    os.waitpid(child.pid, os.WUNTRACED)
     print("ready", flush=True)
     os.kill(os.getpid(), signal.SIGTSTP)
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGRTMIN})

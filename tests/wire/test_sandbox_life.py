@@ -198,7 +198,7 @@ def test_ttl_reaps_the_forgotten_alone(gateway, api, tenant, audit):
     audit.wait_for(event="admin", action="sandbox_expire", sandbox="box", caller="ttl")
 
     assert ids(api) == ["renewed"]
-    assert tenant.is_cut_off()
+    process.wait_until(tenant.is_cut_off, "its seat to go")  # which follows the record
     assert not [path for path in census.state_files(gateway) if path.name == "box"]
     left = datetime.fromisoformat(renewed["expires"]) - datetime.now(UTC)
     assert (renewed["ttl"], round(left / timedelta(minutes=10))) == ("1h", 6)

@@ -123,11 +123,15 @@ def meanwhile(*jobs: Callable[[threading.Event], None]) -> Iterator[None]:
         job.result()
 
 
+def wait_until_stopped(pid: int) -> None:
+    wait_until(lambda: proc_status(pid)["State"].startswith("T"), "the process to stop")
+
+
 @contextmanager
 def paused(pid: int) -> Iterator[None]:
     os.kill(pid, signal.SIGSTOP)
     try:
-        wait_until(lambda: proc_status(pid)["State"].startswith("T"), "the process to stop")
+        wait_until_stopped(pid)
         yield
     finally:
         os.kill(pid, signal.SIGCONT)

@@ -103,13 +103,19 @@ class Request:
             assert self.connection.read_reply().refusal() == refusal
 
 
+def stall_in_handshake(guest, mute):
+    """Both ends of a request whose origin has been sent a ClientHello, and has not answered."""
+    connection = guest.connect(f"https://{MUTE}")
+    connection.send_head("GET", "/handshake")
+    upstream = mute.accept()
+    upstream.read(1)
+    return connection, upstream
+
+
 @each_pairing
 def test_guest_resets(gateway, guest, origin, mute):
     wait_for_rest = start(gateway)
-    shaking_hands = guest.connect(f"https://{MUTE}")
-    shaking_hands.send_head("GET", "/handshake")
-    upstream = mute.accept()
-    upstream.read(1)
+    shaking_hands, _upstream = stall_in_handshake(guest, mute)
     requests = [Request(guest, origin, stage) for stage in STAGES]
 
     shaking_hands.stream.reset()
@@ -128,10 +134,7 @@ def test_guest_resets(gateway, guest, origin, mute):
 @each_pairing
 def test_origin_resets(gateway, guest, origin, mute):
     wait_for_rest = start(gateway)
-    shaking_hands = guest.connect(f"https://{MUTE}")
-    shaking_hands.send_head("GET", "/handshake")
-    upstream = mute.accept()
-    upstream.read(1)
+    shaking_hands, upstream = stall_in_handshake(guest, mute)
     requests = [Request(guest, origin, stage) for stage in STAGES]
 
     upstream.reset()

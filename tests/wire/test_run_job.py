@@ -38,10 +38,6 @@ def pid_of(desk, name):
     return pid
 
 
-def await_stop(pid):
-    process.wait_until(lambda: process.proc_status(pid)["State"][0] == "T", "the stop")
-
-
 def await_init(desk):
     """Until it has acted on every signal."""
     pid = pid_of(desk, "postern-init")
@@ -248,7 +244,7 @@ def test_a_command_that_is_continued_from_inside_wakes_the_front(desk):
     script = "exec 3<&0; (read go <&3; kill -CONT $$) & echo ready; kill -STOP $$; exit 4"
 
     with desk.running(script, *POLICY) as child:
-        await_stop(child.pid)
+        process.wait_until_stopped(child.pid)
         child.communicate("\n", process.PATIENCE)
 
     assert child.returncode == 4
@@ -329,7 +325,7 @@ def test_a_continue_that_comes_just_before_the_front_stops_counts(desk):
 
 def test_a_kill_while_it_is_stopped_leaves_nothing_behind(desk):
     with desk.running("echo ready; kill -STOP $$") as child:
-        await_stop(child.pid)
+        process.wait_until_stopped(child.pid)
         child.kill()
 
     process.wait_until(lambda: not desk.processes(), "all to end")
@@ -366,7 +362,7 @@ STOP_AND_GO = """if True:
 def test_waking_the_front_continues_nothing_inside(desk):
     with desk.started("postern", "run", sys.executable, "-c", STOP_AND_GO, **AS_A_JOB) as child:
         assert read_line(child) == "ready"
-        await_stop(child.pid)
+        process.wait_until_stopped(child.pid)
 
         os.kill(command_of(desk), signal.SIGCONT)
 
@@ -387,7 +383,7 @@ def test_in_a_container_the_front_is_woken_and_no_stranger(desk, group):
 
     with desk.terminal(*inside, "sh", "-c", script) as terminal:
         terminal.expect("ready")
-        await_stop(front := front_of(desk))
+        process.wait_until_stopped(front := front_of(desk))
         os.kill(command_of(desk), signal.SIGCONT)
 
         assert terminal.expect("end").split() == ["status=4", f"group={group}", "other=T", "end"]
@@ -420,7 +416,7 @@ def test_a_stop_that_no_terminal_could_have_sent_spares_the_caller(desk, stop, h
             job = ("bash", "-c", 'set -m; sh -c "$0" & read go', script)
             caller = stack.enter_context(desk.started(*job))
             assert read_line(caller) == "ready"
-        await_stop(front := front_of(desk))
+        process.wait_until_stopped(front := front_of(desk))
 
         os.kill(front, signal.SIGKILL)
 
